@@ -1,0 +1,1 @@
+"""The archive that a release travels in: manifest, content hashes and installer."""

@@ -1,0 +1,42 @@
+"""manifest.json, which both jetship and the runtime on the device read."""
+
+from dataclasses import dataclass
+
+from pipeline.compiler.protocol import CompileResult
+from pipeline.config.types import Tolerance
+from pipeline.hardware import Platform
+from pipeline.tensors import TensorSpec
+
+FORMAT = 1
+MANIFEST_FILE = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Weight:
+    file: str  # Raw little-endian elements in C order.
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One smoke test: .npy files, in the order of the model's inputs and outputs."""
+
+    inputs: tuple[str, ...]
+    expected: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Paths are relative to the release. model.so's `main` takes the inputs, then the weights."""
+
+    format: int
+    model: str
+    target: str
+    platform: Platform
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    weights: tuple[Weight, ...]
+    samples: tuple[Sample, ...]
+    tolerance: Tolerance
+    compiled: CompileResult

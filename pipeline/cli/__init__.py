@@ -1,0 +1,1 @@
+"""Invoke tasks and terminal output."""

@@ -1,0 +1,1 @@
+"""targets.yaml, read into frozen targets, models and hosts."""

@@ -1,0 +1,58 @@
+"""The resolved contents of targets.yaml."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pipeline.hardware import Platform
+
+Precision = Literal["fp32", "fp16"]
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float
+    atol: float
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    path: str  # An absolute path, or a URL such as hf://OWNER/REPO/FILE.onnx
+    inputs: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    samples: tuple[str, ...] = ()  # Absolute glob patterns.
+    precision: Precision | None = None
+    rtol: float | None = None
+    atol: float | None = None
+
+
+@dataclass(frozen=True)
+class Host:
+    spec: str  # As the user wrote it; this names the host in reports.
+    kind: Literal["ssh", "local", "sim"]
+    name: str = ""  # The host name, ssh_config alias or simulated board's name.
+    user: str | None = None
+    port: int | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    platform: Platform
+    models: tuple[Model, ...]
+    hosts: tuple[Host, ...] = ()
+    root: str = "~/jetship"
+    board: str | None = None
+    jetpack: str | None = None
+    ssh_config: Path | None = None
+    keep: int = 5
+    after_activate: str | None = None
+    health_check: str | None = None
+
+
+@dataclass(frozen=True)
+class Project:
+    file: Path
+    targets: Mapping[str, Target]
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""Transports to a device, and what is asked of it or sent to it."""

@@ -1,0 +1,23 @@
+"""The little that jetship needs of a connection to a device."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Completed:
+    status: int  # 128 + N after signal N.
+    stdout: bytes
+    stderr: bytes
+
+
+class Transport(Protocol):
+    def run(self, script: str, *, timeout: float, stdin: Iterable[bytes] | None = None) -> Completed:
+        """Run a POSIX shell script, whatever the login shell is.
+
+        Raises LinkError when the link is lost or silent, or when `timeout` seconds pass with no
+        byte moving either way.
+        """
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""The steps of a build and a deploy, in order, for one host or many."""

@@ -1,0 +1,22 @@
+"""What every kind of toolchain offers."""
+
+from pathlib import Path
+from typing import Protocol
+
+from pipeline.progress import Reporter
+
+
+class Toolchain(Protocol):
+    @property
+    def kind(self) -> str:
+        """docker, native or system."""
+
+    @property
+    def identity(self) -> str:
+        """A hash of the tools, for cache keys. Known without building the toolchain."""
+
+    def ensure(self, reporter: Reporter) -> None:
+        """Build the toolchain unless it is current."""
+
+    def run(self, job: str, inputs: Path, outputs: Path, reporter: Reporter) -> None:
+        """Call `run(inputs, outputs)` of the module `job` inside; its JetshipError is raised here."""
