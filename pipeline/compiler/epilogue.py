@@ -1,0 +1,76 @@
+"""Turns a workload's epilogue into TIR, on scalars or vectors."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from tvm import tirx
+
+from pipeline.compiler.emit import Buffer, Emitter, Expr, cast, lanes_of, load, real, splat
+from pipeline.compiler.workloads import Epilogue, Step
+
+Functions = Mapping[str, Callable[[Expr], Expr]]
+
+_EXACT: Functions = {"exp": tirx.exp, "erf": tirx.erf, "tanh": tirx.tanh}
+
+
+@dataclass(frozen=True)
+class Finisher:
+    """An epilogue with its operands' buffers."""
+
+    epilogue: Epilogue
+    buffers: tuple[Buffer, ...]
+    functions: Functions = field(default_factory=dict)  # A back end's own exp, erf or tanh.
+
+    def apply(self, code: Emitter, value: Expr, column: Expr, element: Expr) -> Expr:
+        """Finish the fp32 `value`, whose first lane has this column and flat output index."""
+        operands = [
+            load(buffer, column if operand.per == "column" else element, lanes_of(value))
+            for operand, buffer in zip(self.epilogue.operands, self.buffers, strict=True)
+        ]
+        return self.combine(code, value, operands)
+
+    def combine(self, code: Emitter, value: Expr, operands: list[Expr]) -> Expr:
+        """As `apply`, with the operands already loaded."""
+        values = [code.let("value", item) for item in (value, *(cast(x, "float32") for x in operands))]
+        for step in self.epilogue.steps:
+            arguments = [values[number] for number in step.values]
+            values.append(code.let(step.op.lower(), self._compute(step, arguments, lanes_of(value))))
+        return values[-1 if self.epilogue.steps else 0]
+
+    def _compute(self, step: Step, arguments: list[Expr], lanes: int) -> Expr:
+        def constant(number: float) -> Expr:
+            return splat(real(number), lanes)
+
+        def clip(x: Expr, low: Expr, high: Expr) -> Expr:
+            return tirx.Min(tirx.Max(x, low), high)
+
+        functions = {**_EXACT, **self.functions}
+        zero, one = constant(0), constant(1)
+        operators: dict[str, Callable[..., Expr]] = {
+            "Constant": lambda value: value,
+            "Add": tirx.Add,
+            "Sub": tirx.Sub,
+            "Mul": tirx.Mul,
+            "Div": tirx.Div,
+            "Relu": lambda x: tirx.Max(x, zero),
+            "PRelu": lambda x, slope: tirx.Select(x < zero, x * slope, x),
+            "LeakyRelu": lambda x, slope: tirx.Select(x < zero, x * slope, x),
+            "Clip": clip,
+            "Sigmoid": lambda x: one / (one + functions["exp"](zero - x)),
+            "Tanh": functions["tanh"],
+            "Erf": functions["erf"],
+            "HardSigmoid": lambda x, alpha, beta: clip(x * alpha + beta, zero, one),
+            "HardSwish": lambda x: x * clip(x * constant(1 / 6) + constant(0.5), zero, one),
+        }
+        return operators[step.op](*arguments, *map(constant, step.constants))
+
+
+def declare_epilogue(
+    code: Emitter, epilogue: Epilogue, columns: int, elements: int, functions: Functions | None = None
+) -> Finisher:
+    """Add the operands as parameters: call it after the inputs and before the output."""
+    buffers = tuple(
+        code.parameter(f"operand{i}", columns if operand.per == "column" else elements, operand.dtype)
+        for i, operand in enumerate(epilogue.operands)
+    )
+    return Finisher(epilogue, buffers, functions or {})

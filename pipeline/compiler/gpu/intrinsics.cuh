@@ -1,0 +1,103 @@
+// begin jetship intrinsics
+// What the schedule rules need and TIR cannot say. CUDA 10.2 must compile all of it.
+#include <cuda_fp16.h>
+
+template <int Bytes> struct jetship_word;
+template <> struct jetship_word<2> { typedef unsigned short type; };
+template <> struct jetship_word<4> { typedef unsigned type; };
+template <> struct jetship_word<8> { typedef uint2 type; };
+template <> struct jetship_word<16> { typedef uint4 type; };
+
+// One aligned access. Where `valid` is false, `from` is not read and zeros are written.
+template <int Bytes>
+__device__ __forceinline__ void jetship_copy(void* to, const void* from, bool valid) {
+  typedef typename jetship_word<Bytes>::type Word;
+  Word word = {};
+  if (valid) word = *static_cast<const Word*>(from);
+  *static_cast<Word*>(to) = word;
+}
+
+__device__ __forceinline__ float jetship_shuffle_xor(float value, int mask) {
+  return __shfl_xor_sync(0xffffffffu, value, mask);
+}
+
+#if __CUDA_ARCH__ >= 530
+// sums + pair * (the low or high half of `scalars`), each word holding two halves.
+template <int High>
+__device__ __forceinline__ unsigned jetship_fma_half2(unsigned scalars, unsigned pair, unsigned sums) {
+  const __half2 both = *reinterpret_cast<__half2*>(&scalars);
+  __half2 result = __hfma2(High ? __high2half2(both) : __low2half2(both),
+                           *reinterpret_cast<__half2*>(&pair), *reinterpret_cast<__half2*>(&sums));
+  return *reinterpret_cast<unsigned*>(&result);
+}
+
+__device__ __forceinline__ void jetship_add_half2(float* sums, unsigned pair) {
+  const __half2 both = *reinterpret_cast<__half2*>(&pair);
+  sums[0] += __low2float(both);
+  sums[1] += __high2float(both);
+}
+#endif
+
+#if __CUDA_ARCH__ >= 700
+__device__ __forceinline__ unsigned jetship_shared_address(const void* pointer) {
+  unsigned address;
+  asm("{ .reg .u64 wide; cvta.to.shared.u64 wide, %1; cvt.u32.u64 %0, wide; }" : "=r"(address) : "l"(pointer));
+  return address;
+}
+
+// Tensor cores, on 16x16 tiles in shared memory. A warp holds a tile as eight words a thread, in
+// an order that only these functions know. Strides count elements.
+#define JETSHIP_TILE_LOADER(name, form)                                                             \
+  __device__ __forceinline__ void name(unsigned* f, const void* tile, int stride) {                 \
+    asm volatile("wmma.load." form ".m16n16k16.shared.f16 {%0,%1,%2,%3,%4,%5,%6,%7}, [%8], %9;"     \
+                 : "=r"(f[0]), "=r"(f[1]), "=r"(f[2]), "=r"(f[3]), "=r"(f[4]), "=r"(f[5]),          \
+                   "=r"(f[6]), "=r"(f[7])                                                           \
+                 : "r"(jetship_shared_address(tile)), "r"(stride) : "memory");                      \
+  }
+JETSHIP_TILE_LOADER(jetship_load_left, "a.sync.aligned.row")              // tile[row][depth]
+JETSHIP_TILE_LOADER(jetship_load_right, "b.sync.aligned.row")             // tile[depth][column]
+JETSHIP_TILE_LOADER(jetship_load_right_transposed, "b.sync.aligned.col")  // tile[column][depth]
+
+#define JETSHIP_TILE_PRODUCT(name, form)                                                            \
+  __device__ __forceinline__ void name(float* c, const unsigned* a, const unsigned* b) {            \
+    asm volatile("wmma.mma.sync.aligned." form ".m16n16k16.f32.f32 {%0,%1,%2,%3,%4,%5,%6,%7}, "     \
+                 "{%8,%9,%10,%11,%12,%13,%14,%15}, {%16,%17,%18,%19,%20,%21,%22,%23}, "             \
+                 "{%0,%1,%2,%3,%4,%5,%6,%7};"                                                       \
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]), "+f"(c[4]), "+f"(c[5]),          \
+                   "+f"(c[6]), "+f"(c[7])                                                           \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(a[4]), "r"(a[5]), "r"(a[6]),     \
+                   "r"(a[7]), "r"(b[0]), "r"(b[1]), "r"(b[2]), "r"(b[3]), "r"(b[4]), "r"(b[5]),     \
+                   "r"(b[6]), "r"(b[7]));                                                           \
+  }
+JETSHIP_TILE_PRODUCT(jetship_mma, "row.row")  // c += a * b
+JETSHIP_TILE_PRODUCT(jetship_mma_transposed, "row.col")
+
+__device__ __forceinline__ void jetship_store_sums(float* tile, const float* c, int stride) {
+  asm volatile("wmma.store.d.sync.aligned.row.m16n16k16.shared.f32 [%0], {%1,%2,%3,%4,%5,%6,%7,%8}, %9;"
+               :: "r"(jetship_shared_address(tile)), "f"(c[0]), "f"(c[1]), "f"(c[2]), "f"(c[3]),
+                  "f"(c[4]), "f"(c[5]), "f"(c[6]), "f"(c[7]), "r"(stride) : "memory");
+}
+#endif
+
+#if __CUDA_ARCH__ >= 800
+// As jetship_copy, from global to shared memory, and complete only after jetship_wait.
+template <int Bytes>
+__device__ __forceinline__ void jetship_copy_async(void* to, const void* from, bool valid) {
+  const unsigned address = jetship_shared_address(to);
+  const int read = valid ? Bytes : 0;
+  if (Bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(address), "l"(from), "r"(read));
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+                 :: "r"(address), "l"(from), "n"(Bytes), "r"(read));
+  }
+}
+
+__device__ __forceinline__ void jetship_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until at most `Pending` committed groups of this thread's copies are still under way.
+template <int Pending> __device__ __forceinline__ void jetship_wait() {
+  asm volatile("cp.async.wait_group %0;" :: "n"(Pending) : "memory");
+}
+#endif
+// end jetship intrinsics
