@@ -33,7 +33,10 @@ def launch_problems(kernel: Kernel, limits: LaunchLimits) -> list[str]:
     threads = math.prod(kernel.block)
     budgets = [
         ("threads a block", threads, limits.threads_per_block),
-        *((f"threads along {a}", n, most) for a, n, most in zip("xyz", kernel.block, limits.block, strict=True)),
+        *(
+            (f"threads along {a}", n, most)
+            for a, n, most in zip("xyz", kernel.block, limits.block, strict=True)
+        ),
         *((f"blocks along {a}", n, most) for a, n, most in zip("xyz", kernel.grid, limits.grid, strict=True)),
         ("registers a thread", used.registers, limits.registers_per_thread),
         (
@@ -48,4 +51,6 @@ def launch_problems(kernel: Kernel, limits: LaunchLimits) -> list[str]:
             limits.shared_per_block,
         ),
     ]
-    return [f"needs {need:,} {what}, and the limit is {most:,}" for what, need, most in budgets if need > most]
+    return [
+        f"needs {need:,} {what}, and the limit is {most:,}" for what, need, most in budgets if need > most
+    ]
