@@ -1,0 +1,245 @@
+"""What each workload computes, in NumPy and float64, with random arguments and awkward cases."""
+
+import math
+
+import numpy as np
+
+from pipeline.compiler.workloads import (
+    BatchMatMul,
+    Conv,
+    Depthwise,
+    Epilogue,
+    LayerNorm,
+    Operand,
+    Pool,
+    Softmax,
+    Step,
+    View,
+    Window,
+)
+from pipeline.graph.layout.packing import pack
+
+STEPS = {
+    "Constant": lambda value: value,
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "PRelu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "LeakyRelu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "Relu": lambda x: np.maximum(x, 0),
+    "Sigmoid": lambda x: 0.5 + 0.5 * np.tanh(x / 2),
+    "Tanh": np.tanh,
+    "Erf": np.vectorize(math.erf),
+    "Clip": np.clip,
+    "HardSigmoid": lambda x, alpha, beta: np.clip(x * alpha + beta, 0, 1),
+    "HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
+}
+
+
+def output_size(workload):
+    """The number of columns, and of elements."""
+    match workload:
+        case Conv():
+            return workload.filters, workload.window.positions * workload.filters
+        case Depthwise() | Pool():
+            return workload.channels, workload.window.positions * workload.channels
+        case BatchMatMul():
+            return workload.columns, workload.output.elements
+    return workload.columns, workload.rows * workload.columns
+
+
+def example(workload, seed=0):
+    """Flat random arguments (the inputs, then the operands) and the flat output that they should give."""
+    random = np.random.default_rng(seed)
+
+    def normal(count, dtype=workload.dtype, scale=1.0):
+        return (random.standard_normal(count) * scale).astype(dtype)
+
+    weights = None
+    match workload:
+        case Conv() | Depthwise() | Pool():
+            window = workload.window
+            inputs = [normal(window.batch * math.prod(window.size) * workload.channels)]
+            if isinstance(workload, Conv):
+                shape = (workload.filters, workload.channels // workload.groups, *window.kernel)
+                weights = normal(shape, scale=math.prod(shape[1:]) ** -0.5)
+                inputs.append(pack(workload, weights).ravel())
+            elif isinstance(workload, Depthwise):
+                inputs.append(normal(window.taps * workload.channels, scale=window.taps**-0.5))
+        case BatchMatMul():
+            inputs = [
+                normal(workload.left.elements),
+                normal(workload.right.elements, scale=workload.depth**-0.5),
+            ]
+        case _:
+            inputs = [normal(workload.rows * workload.columns, scale=2) + 1]
+            if isinstance(workload, Softmax) and workload.mask_rows:
+                mask = normal(workload.mask_rows * workload.columns, workload.mask_dtype)
+                inputs.append(np.where(mask < -1, -10000, mask).astype(workload.mask_dtype))
+    columns, elements = output_size(workload)
+    inputs += [
+        normal(columns if o.per == "column" else elements, o.dtype) for o in workload.epilogue.operands
+    ]
+    return inputs, evaluate(workload, inputs, weights)
+
+
+def assert_close(workload, actual, expected):
+    tolerance = 4e-3 if workload.dtype == "float16" else 2e-5
+    actual, expected = np.ravel(actual).astype(np.float64), np.ravel(expected).astype(np.float64)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+
+
+def evaluate(workload, arguments, weights=None):
+    """The flat output. A convolution's `weights`, in ONNX's order, replace its packed ones."""
+    arrays = [np.asarray(array, np.float64).ravel() for array in arguments]
+    own = len(arrays) - len(workload.epilogue.operands)
+    columns, elements = output_size(workload)
+    order = np.arange(elements)
+    match workload:
+        case Conv():
+            result = _conv(workload, arrays[0], _unpack(workload, arrays[1]) if weights is None else weights)
+        case Depthwise():
+            patches = _patches(workload.window, arrays[0], 0)
+            result = np.einsum("tpc,tc->pc", patches, arrays[1].reshape(-1, columns))
+        case Pool():
+            result = _pool(workload, arrays[0])
+        case BatchMatMul():
+            batch, rows, depth = workload.batch, workload.rows, workload.depth
+            left = arrays[0][_indices(workload.left, (*batch, rows, depth))]
+            result = left @ arrays[1][_indices(workload.right, (*batch, depth, columns))]
+            order = _indices(workload.output, result.shape).ravel()
+        case LayerNorm():
+            x = arrays[0].reshape(-1, columns)
+            result = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + workload.epsilon)
+        case Softmax():
+            result = _softmax(workload, *arrays[:own])
+    values = [result.reshape(-1, columns)]
+    for operand, array in zip(workload.epilogue.operands, arrays[own:], strict=True):
+        values.append(array if operand.per == "column" else array[order].reshape(-1, columns))
+    for step in workload.epilogue.steps:
+        values.append(STEPS[step.op](*(values[number] for number in step.values), *step.constants))
+    output = np.zeros(elements, workload.dtype)
+    output[order] = values[-1 if workload.epilogue.steps else 0].ravel()
+    return output
+
+
+def _indices(view, shape):
+    return view.offset + np.tensordot(view.strides, np.indices(shape), 1)
+
+
+def _patches(window, image, fill):
+    """[tap, position, channel]"""
+    top, left, bottom, right = window.pads
+    image = image.reshape(window.batch, *window.size, -1)
+    padded = np.pad(image, ((0, 0), (top, bottom), (left, right), (0, 0)), constant_values=fill)
+    ys, xs = (np.arange(window.output[i]) * window.strides[i] for i in (0, 1))
+    taps = [
+        padded[:, ys[:, None] + y * window.dilations[0], xs + x * window.dilations[1]]
+        for y, x in np.ndindex(*window.kernel)
+    ]
+    return np.stack(taps).reshape(window.taps, window.positions, -1)
+
+
+def _unpack(conv, packed):
+    depth, filters = conv.window.taps * conv.channels // conv.groups, conv.filters // conv.groups
+    if conv.packing == "panels":
+        packed = packed.reshape(conv.groups, -1, depth, 16).transpose(0, 2, 1, 3)
+    matrices = packed.reshape(conv.groups, depth, -1)[..., :filters]
+    return matrices.reshape(conv.groups, conv.window.taps, -1, filters).transpose(0, 3, 2, 1)
+
+
+def _conv(conv, image, weights):
+    window, groups = conv.window, conv.groups
+    if conv.channels_first_input:
+        image = image.reshape(window.batch, conv.channels, -1).transpose(0, 2, 1)
+    patches = _patches(window, image, 0).reshape(window.taps, window.positions, groups, -1)
+    weights = np.asarray(weights, np.float64).reshape(groups, conv.filters // groups, -1, window.taps)
+    return np.einsum("tpgc,gfct->pgf", patches, weights, optimize=True)
+
+
+def _pool(pool, image):
+    if pool.mode == "max":
+        return _patches(pool.window, image, -np.inf).max(0)
+    counted = _patches(pool.window, np.ones_like(image), pool.mode == "average_with_padding")
+    return _patches(pool.window, image, 0).sum(0) / counted.sum(0)
+
+
+def _softmax(softmax, scores, mask=None):
+    x = scores.reshape(-1, softmax.columns) * softmax.scale
+    if mask is not None:
+        x += mask.reshape(-1, softmax.columns)[
+            np.arange(softmax.rows) // softmax.mask_repeat % softmax.mask_rows
+        ]
+    powers = np.exp(x - x.max(1, keepdims=True))
+    return powers / powers.sum(1, keepdims=True)
+
+
+def cases(dtype="float32"):
+    """Workloads by name, at sizes that fill no tile or vector. Convolutions have the GPU's packing."""
+    column, element = Operand("column", dtype), Operand("element", dtype)
+    add = Step("Add", (0, 1))
+    bias = Epilogue((column,), (add,))
+    relu6 = Epilogue((column,), (add, Step("Clip", (2,), (0.0, 6.0))))
+    residual = Epilogue((column, element), (add, Step("Add", (3, 2)), Step("Relu", (4,))))
+    silu = Epilogue((column,), (add, Step("Sigmoid", (2,)), Step("Mul", (2, 3))))
+    erf = Epilogue((column,), (add, Step("Erf", (2,)), Step("Mul", (2, 3))))
+    affine = Epilogue((column, column), (Step("Mul", (0, 1)), Step("Add", (3, 2))))
+    halve = Epilogue((), (Step("Constant", (), (2.0,)), Step("Div", (0, 1))))
+    rest = Epilogue(
+        (column,),
+        (
+            *(Step("PRelu", (0, 1)), Step("Tanh", (2,)), Step("HardSwish", (0,))),
+            *(Step("HardSigmoid", (0,), (0.2, 0.5)), Step("Sub", (3, 4)), Step("LeakyRelu", (6,), (0.1,))),
+            Step("Mul", (7, 5)),
+        ),
+    )
+    same = Window(1, (13, 11), (3, 3), pads=(1, 1, 1, 1))
+    strided = Window(2, (13, 10), (3, 3), (2, 2), pads=(1, 0, 1, 1))
+    dilated = Window(1, (9, 14), (2, 3), (1, 2), (3, 2), (2, 1, 0, 3))
+    stem = Window(2, (21, 19), (7, 7), (2, 2), pads=(3, 3, 3, 3))
+
+    def dense(rows, columns, batch=1):
+        return View((0, rows * columns, columns, 1), batch * rows * columns)
+
+    # Two sequences of 19 tokens, whose queries, keys and values lie side by side: 3 heads of 24.
+    queries = View((19 * 216, 24, 216, 1), 2 * 19 * 216)
+    keys = View((19 * 216, 24, 1, 216), 2 * 19 * 216, 72)
+    values = View(queries.strides, queries.elements, 144)
+    scores = View((3 * 361, 361, 19, 1), 6 * 361)
+    heads = View((19 * 72, 24, 72, 1), 2 * 19 * 72)
+
+    def case(kind, *sizes, epilogue=Epilogue(), **more):  # noqa: B008
+        return kind(*sizes, dtype=dtype, epilogue=epilogue, **more)
+
+    return {
+        "conv-3x3": case(Conv, same, 32, 72, epilogue=residual),
+        "conv-odd-channels": case(Conv, strided, 5, 19, epilogue=silu),
+        "conv-dilated": case(Conv, dilated, 8, 24, epilogue=rest),
+        "conv-stem": case(Conv, stem, 3, 20, channels_first_input=True, epilogue=relu6),
+        "conv-grouped": case(Conv, same, 12, 21, groups=3, epilogue=bias),
+        "conv-1x1-strided": case(Conv, Window(1, (9, 7), strides=(2, 2)), 24, 40),
+        "conv-deep": case(Conv, Window(1, (3, 5), (3, 3), pads=(1, 1, 1, 1)), 136, 48, epilogue=residual),
+        "conv-line": case(Conv, Window(2, (1, 37), (1, 5), pads=(0, 2, 0, 2)), 6, 1, epilogue=bias),
+        "dense": case(Conv, Window(1, (37, 1)), 72, 104, epilogue=erf),
+        "dense-one-row": case(Conv, Window(1, (1, 1)), 131, 77, epilogue=bias),
+        "depthwise": case(Depthwise, same, 40, epilogue=relu6),
+        "depthwise-strided": case(Depthwise, strided, 19, epilogue=residual),
+        "depthwise-dilated": case(Depthwise, dilated, 6),
+        "max-pool": case(Pool, strided, 24, "max"),
+        "average-pool": case(Pool, same, 19, "average", epilogue=silu),
+        "average-pool-with-padding": case(Pool, dilated, 6, "average_with_padding"),
+        "global-pool": case(Pool, Window(2, (7, 11), (7, 11)), 70, "average"),
+        "attention-scores": case(BatchMatMul, (2, 3), 19, 19, 24, queries, keys, scores, epilogue=halve),
+        "attention-values": case(BatchMatMul, (2, 3), 19, 24, 19, scores, values, heads),
+        "matmul-broadcast": case(
+            BatchMatMul, (1, 3), 7, 35, 5, dense(7, 5, 3), View((0, 0, 35, 1), 175), dense(7, 35, 3), epilogue=residual
+        ),
+        "matmul-transposed": case(
+            BatchMatMul, (1, 1), 9, 21, 13, View((0, 0, 1, 9), 117), dense(13, 21), View((0, 0, 1, 9), 189), epilogue=bias
+        ),
+        "layer-norm": case(LayerNorm, 7, 100, 1e-5, epilogue=affine),
+        "layer-norm-narrow": case(LayerNorm, 33, 3, 1e-3),
+        "softmax": case(Softmax, 3, 1001),
+        "softmax-masked": case(Softmax, 30, 19, 0.25, 2, 15, dtype),
+    }  # fmt: skip
