@@ -15,6 +15,13 @@ class Toolchain(Protocol):
     def identity(self) -> str:
         """A hash of the tools, for cache keys. Known without building the toolchain."""
 
+    @property
+    def description(self) -> str:
+        """What it consists of, for the user."""
+
+    def is_current(self) -> bool:
+        """Whether `ensure` has nothing to build. Changes nothing."""
+
     def ensure(self, reporter: Reporter) -> None:
         """Build the toolchain unless it is current."""
 

@@ -1,0 +1,70 @@
+"""Where the tools are, as the toolchain tells the job that it runs."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from pipeline.errors import BuildError
+
+TOOLS_VARIABLE = "JETSHIP_TOOLS"
+
+
+@dataclass(frozen=True)
+class Tools:
+    """All of them produce code for the target's CPU."""
+
+    cc: tuple[str, ...]
+    cxx: tuple[str, ...]
+    tvm: str  # The package folders of the target CPU's wheels.
+    tvm_ffi: str
+    cuda: str | None  # A toolkit, or the unpacked wheels of one.
+
+    @property
+    def includes(self) -> list[Path]:
+        return [Path(self.tvm, "include"), Path(self.tvm_ffi, "include")]
+
+    @property
+    def runtime_libraries(self) -> list[Path]:
+        own = [Path(self.tvm, "lib", name) for name in ("libtvm_runtime.so", "libtvm_runtime_extra.so")]
+        return [*own, Path(self.tvm_ffi, "lib", "libtvm_ffi.so")]
+
+
+@dataclass(frozen=True)
+class CudaTools:
+    nvrtc: Path
+    ptxas: Path
+    includes: tuple[Path, ...]
+
+
+def current_tools() -> Tools:
+    if TOOLS_VARIABLE not in os.environ:
+        raise BuildError(
+            "no-toolchain",
+            "The compiler was started outside a toolchain.",
+            "Run it through `python -m pipeline.toolchain.shell`.",
+        )
+    return msgspec.json.decode(os.environ[TOOLS_VARIABLE], type=Tools)
+
+
+def find_cuda(root: Path) -> CudaTools:
+    """Reads NVIDIA's layout, Debian's, conda's and that of the wheels."""
+    homes = [root, *sorted(root.glob("targets/*")), *sorted(root.glob("site/nvidia/*"))]
+
+    def find(*patterns: str) -> list[Path]:
+        found = [path for home in homes for pattern in patterns for path in sorted(home.glob(pattern))]
+        if not found:
+            raise BuildError(
+                "toolchain-unfit",
+                f"The CUDA toolkit in {root} lacks {Path(patterns[0]).name}.",
+                "Install the whole toolkit, or use --toolchain native.",
+            )
+        return found
+
+    headers = find("include/cuda_fp16.h", "include/crt")
+    return CudaTools(
+        nvrtc=find("lib/libnvrtc.so*", "lib64/libnvrtc.so*", "lib/*-linux-gnu/libnvrtc.so*")[0],
+        ptxas=find("bin/ptxas")[0],
+        includes=tuple(dict.fromkeys(header.parent for header in headers)),
+    )

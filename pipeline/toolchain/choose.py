@@ -1,0 +1,19 @@
+"""Picks the kind of toolchain."""
+
+from pipeline.errors import UsageError
+from pipeline.hardware import Platform
+from pipeline.toolchain.base import Toolchain
+from pipeline.toolchain.native import NativeToolchain
+from pipeline.toolchain.stack import stack_for
+from pipeline.toolchain.system import SystemToolchain
+
+KINDS = ("docker", "native", "system")
+
+
+def choose_toolchain(platform: Platform, kind: str | None) -> Toolchain:
+    """With no kind: docker where an engine answers, else native. Builds and changes nothing."""
+    if kind is not None and kind not in KINDS:
+        raise UsageError("unknown-toolchain", f"There is no toolchain {kind!r}.", f"Use {', '.join(KINDS)}.")
+    if kind == "system":
+        return SystemToolchain(platform)
+    return NativeToolchain(stack_for(platform))

@@ -1,0 +1,34 @@
+"""What runs inside a toolchain: `python -m pipeline.toolchain.entry JOB INPUTS OUTPUTS`."""
+
+import faulthandler
+import importlib
+import sys
+import traceback
+from pathlib import Path
+
+from pipeline.errors import BuildError, JetshipError
+from pipeline.toolchain.jobs import write_failure
+
+_LONGEST_REASON = 300
+
+
+def main(job: str, inputs: Path, outputs: Path) -> int:
+    faulthandler.enable()
+    try:
+        importlib.import_module(job).run(inputs, outputs)
+    except JetshipError as error:
+        write_failure(error, outputs)
+    except Exception as error:
+        traceback.print_exc()
+        # TVM's messages run to pages.
+        reason = (str(error).strip().splitlines() or [""])[0][:_LONGEST_REASON]
+        message = f"The compiler failed: {type(error).__name__}: {reason}"
+        cure = "The log has the details. Please report it, with the model if you can share it."
+        write_failure(BuildError("compile-failed", message, cure), outputs)
+    else:
+        return 0
+    return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])))

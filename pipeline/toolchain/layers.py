@@ -1,0 +1,107 @@
+"""Installs a pinned layer into a prefix in the cache."""
+
+import asyncio
+import fnmatch
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from pipeline.cache import cache_path, cached_folder
+from pipeline.errors import BuildError
+from pipeline.progress import Reporter
+from pipeline.toolchain.download import fetch
+from pipeline.toolchain.pins import Layer, Pin, Recipe
+
+IMAGE_ROOT = Path("/opt/jetship")
+_PARALLEL_DOWNLOADS = 4
+
+
+def layer_prefix(layer: Layer) -> Path:
+    """Where the layer is, once installed."""
+    return cache_path("layers", layer.key)
+
+
+def install_layer(layer: Layer, reporter: Reporter) -> Path:
+    """The layer's prefix, downloaded and unpacked unless it is there already."""
+
+    def fill(staging: Path) -> None:
+        with (
+            reporter.bar(f"Download {layer.name}", layer.download_size, unit="B") as advance,
+            ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool,
+        ):
+            fetched = pool.map(lambda pin: fetch(pin, layer.recipe.machine, advance), layer.pins)
+            files = dict(zip(layer.pins, fetched, strict=True))
+        conda = {pin: file for pin, file in files.items() if pin.source == "conda-forge"}
+        with reporter.bar(f"Unpack {layer.name}", len(files)) as advance:
+            if conda:
+                final = IMAGE_ROOT / layer.name if layer.recipe.portable else layer_prefix(layer)
+                _link_conda(conda, staging, final)
+                _prune(staging, layer.recipe)
+                advance(len(conda))
+            for pin in files.keys() - conda.keys():
+                _unpack_wheel(files[pin], staging, layer.recipe)
+                advance(1)
+        if not layer.recipe.solve:
+            # Hundreds of megabytes that no other layer shares, of which a few are kept.
+            for file in conda.values():
+                shutil.rmtree(file.parent)
+
+    try:
+        return cached_folder("layers", layer.key, fill)[0]
+    except OSError as error:
+        raise BuildError(
+            "cache-unwritable",
+            f"Could not install {layer.name} in {cache_path()}: {error}",
+            "Free some disk space there, or set JETSHIP_CACHE to another folder.",
+        ) from error
+
+
+def _link_conda(files: Mapping[Pin, Path], staging: Path, final: Path) -> None:
+    import rattler
+
+    records = []
+    for pin, file in files.items():
+        build = rattler.BuildString(re.sub(r"\.(conda|tar\.bz2)$", "", file.name).rsplit("-", 1)[1])
+        package = rattler.PackageRecord(pin.name, pin.version, build, 0, Path(pin.file).parent.name)
+        records.append(rattler.RepoDataRecord(package, file.name, file.as_uri(), file.parent.as_uri()))
+    with tempfile.TemporaryDirectory(dir=staging.parent, prefix=".unpack.") as unpacked:
+        install = rattler.install(
+            records,
+            staging,
+            cache_dir=Path(unpacked),
+            execute_link_scripts=False,
+            show_progress=False,
+            alternative_target_prefix=final,
+        )
+        try:
+            asyncio.run(install)
+        except Exception as error:  # rattler's errors share no base class.
+            raise OSError(str(error)) from error
+    shutil.rmtree(staging / "conda-meta")
+
+
+def _matcher(globs: Iterable[str]) -> Callable[[str], object]:
+    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)").match
+
+
+def _prune(prefix: Path, recipe: Recipe) -> None:
+    kept, dropped = _matcher(recipe.keep), _matcher(recipe.drop)
+    for path in sorted(prefix.rglob("*"), reverse=True):
+        name = path.relative_to(prefix).as_posix()
+        if (path.is_symlink() or path.is_file()) and (dropped(name) or not kept(name)):
+            path.unlink()
+
+
+def _unpack_wheel(wheel: Path, prefix: Path, recipe: Recipe) -> None:
+    kept, dropped = _matcher(recipe.keep_of_wheels), _matcher(recipe.drop)
+    with zipfile.ZipFile(wheel) as archive:
+        for member in archive.infolist():
+            if member.is_dir() or not kept(member.filename) or dropped(f"{recipe.site}/{member.filename}"):
+                continue
+            path = Path(archive.extract(member, prefix / recipe.site))
+            executable = member.external_attr >> 16 & 0o100 or path.parent.name == "bin"
+            path.chmod(0o755 if executable else 0o644)
