@@ -1,0 +1,1 @@
+"""The code that runs on the device, and how to build it."""

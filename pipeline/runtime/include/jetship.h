@@ -1,0 +1,56 @@
+/* Calls a model that jetship deployed. Link with -ljetship from the release's lib folder. */
+#ifndef JETSHIP_H
+#define JETSHIP_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define JETSHIP_API __attribute__((visibility("default")))
+
+/* A loaded model. Any thread may use it, but only one at a time. */
+typedef struct jetship_model jetship_model;
+
+/* A dense tensor in C order, in host memory. */
+typedef struct {
+  const char* name;     /* As in the ONNX file. */
+  const char* dtype;    /* NumPy's name: "float32", "int64", "bool". */
+  const int64_t* shape; /* Until a run, -1 stands for an output axis that depends on the data. */
+  size_t rank;
+  size_t bytes;         /* 0 while an axis is -1. */
+  const void* data;     /* An output's elements after a run; otherwise NULL. */
+} jetship_tensor;
+
+/* Loads the release in the folder `release`, such as "/home/me/jetship/resnet18/current".
+ * Nothing is read from the folder afterwards, so it may be replaced or removed.
+ * `threads` is for CPU targets; 0 means $JETSHIP_THREADS, or else one for each physical core.
+ * Returns NULL on failure. */
+JETSHIP_API jetship_model* jetship_load(const char* release, int threads);
+
+JETSHIP_API size_t jetship_input_count(const jetship_model* model);
+JETSHIP_API size_t jetship_output_count(const jetship_model* model);
+
+/* Both return NULL if there is no such tensor. The model owns the result.
+ * An output's shape and data are valid until the next jetship_run or jetship_free. */
+JETSHIP_API const jetship_tensor* jetship_input(const jetship_model* model, size_t index);
+JETSHIP_API const jetship_tensor* jetship_output(const jetship_model* model, size_t index);
+
+/* Runs the model on `count` inputs, in the model's order; inputs[i] holds bytes[i] bytes.
+ * Returns 0 once the outputs are ready, or -1 on failure. */
+JETSHIP_API int jetship_run(jetship_model* model, const void* const* inputs, const size_t* bytes,
+                            size_t count);
+
+/* Accepts NULL. */
+JETSHIP_API void jetship_free(jetship_model* model);
+
+/* This thread's latest failure: a sentence, and a stable code such as "bad-input". "" if none. */
+JETSHIP_API const char* jetship_last_error(void);
+JETSHIP_API const char* jetship_last_error_code(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,17 @@
+// A model's inputs, read from .npy files and checked against its manifest.
+#pragma once
+
+#include "model/manifest.h"
+
+namespace jetship {
+
+struct Inputs {
+  static Inputs from_files(const Manifest& manifest, const std::vector<std::string>& paths, const char* code);
+  static Inputs from_sample(const Manifest& manifest, size_t sample);
+
+  std::vector<const void*> pointers() const;
+
+  std::vector<Array> arrays;
+};
+
+}  // namespace jetship

@@ -1,0 +1,50 @@
+// Runs the parallel loops of CPU kernels. TVM's own pool belongs to the calling thread, pins the
+// application's threads to cores and has one size for the whole process; this one belongs to a model.
+#pragma once
+
+#include <tvm/runtime/c_backend_api.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace jetship {
+
+class ThreadPool {
+ public:
+  // 0 means $JETSHIP_THREADS, or else one for each physical core that this process may use.
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
+
+  int size() const { return static_cast<int>(slots_.size()); }
+
+  // Stands in for TVMBackendParallelLaunch, on the pool in `current`.
+  static int launch(FTVMParallelLambda body, void* closure, int tasks);
+  static thread_local ThreadPool* current;
+
+ private:
+  struct alignas(64) Slot {
+    std::atomic<bool> offered{false};
+  };
+
+  int run(FTVMParallelLambda body, void* closure);
+  void try_task(int task);
+  void work(int task);
+  void stop();
+
+  std::vector<Slot> slots_;
+  std::vector<std::atomic<int>> barrier_counters_;
+  std::vector<std::thread> workers_;
+  FTVMParallelLambda body_ = nullptr;
+  void* closure_ = nullptr;
+  TVMParallelGroupEnv group_{};
+  alignas(64) std::atomic<int> unfinished_{0};
+  alignas(64) std::atomic<int> sleepers_{0};
+  std::atomic<bool> failed_{false}, stopping_{false};
+  std::mutex mutex_;
+  std::condition_variable wake_;
+};
+
+}  // namespace jetship

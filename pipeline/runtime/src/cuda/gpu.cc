@@ -1,0 +1,114 @@
+#include "cuda/gpu.h"
+
+#include <bit>
+
+#include "core/failure.h"
+
+namespace jetship {
+
+static thread_local Gpu* current_gpu = nullptr;
+constexpr unsigned kNonBlockingStream = 1;
+
+static CuPointer address(const void* pointer) { return reinterpret_cast<CuPointer>(pointer); }
+
+Gpu::Gpu() {
+  check(driver().cuDeviceGet(&device, 0), "opening the GPU");
+  check(driver().cuDevicePrimaryCtxRetain(&context_, device), "creating a CUDA context");
+  try {
+    Scope scope(this);
+    check(driver().cuStreamCreate(&stream, kNonBlockingStream), "creating a stream");
+  } catch (...) {
+    driver().cuDevicePrimaryCtxRelease(device);
+    throw;
+  }
+}
+
+Gpu::~Gpu() {
+  {
+    Scope scope(this);
+    driver().cuStreamSynchronize(stream);
+    for (auto [block, size] : block_sizes_) driver().cuMemFree_v2(address(block));
+    driver().cuStreamDestroy_v2(stream);
+  }
+  driver().cuDevicePrimaryCtxRelease(device);
+}
+
+// Never throws, since destructors use it. A context that cannot be entered fails the next call.
+Gpu::Scope::Scope(Gpu* gpu) : gpu_(gpu), outer_(current_gpu) {
+  if (!gpu) return;
+  current_gpu = gpu;
+  if (driver().cuCtxPushCurrent_v2(gpu->context_) != 0) gpu_ = nullptr;
+}
+
+Gpu::Scope::~Scope() {
+  if (CuHandle popped; gpu_) driver().cuCtxPopCurrent_v2(&popped);
+  current_gpu = outer_;
+}
+
+Gpu& Gpu::current() {
+  if (!current_gpu) fail("bad-release", "model.so holds GPU code, but its manifest names no GPU");
+  return *current_gpu;
+}
+
+void* Gpu::allocate(size_t bytes) {
+  // 32 sizes to each doubling, so that shapes that vary with the data cannot grow the pool for ever.
+  size_t step = std::max<size_t>(256, std::bit_floor(bytes) / 32);
+  size_t size = std::max<size_t>(1, (bytes + step - 1) / step) * step;
+  if (auto idle = idle_blocks_.lower_bound(size); idle != idle_blocks_.end() && idle->first <= 2 * size) {
+    return idle_blocks_.extract(idle).mapped();
+  }
+  CuPointer block = 0;
+  if (CuResult result = driver().cuMemAlloc_v2(&block, size)) {
+    fail_in_driver(result, text("allocating ", size, " bytes on the GPU"));
+  }
+  return block_sizes_.emplace(reinterpret_cast<void*>(block), size).first->first;
+}
+
+void Gpu::release(void* block) { idle_blocks_.emplace(block_sizes_.at(block), block); }
+
+size_t Gpu::free_memory() const {
+  size_t free = 0, total = 0;
+  check(driver().cuMemGetInfo_v2(&free, &total), "asking for the GPU's free memory");
+  return free;
+}
+
+void Gpu::upload(void* to, const void* from, size_t bytes) {
+  if (bytes) check(driver().cuMemcpyHtoDAsync_v2(address(to), from, bytes, stream), "copying to the GPU");
+}
+
+void Gpu::download(void* to, const void* from, size_t bytes) {
+  if (bytes) check(driver().cuMemcpyDtoHAsync_v2(to, address(from), bytes, stream), "waiting for results");
+}
+
+void Gpu::copy(void* to, const void* from, size_t bytes) {
+  if (!bytes) return;
+  check(driver().cuMemcpyDtoDAsync_v2(address(to), address(from), bytes, stream), "copying on the GPU");
+}
+
+void Gpu::launch(const Launch& launch) {
+  if (intercept) return intercept(launch);
+  std::vector<void*> pointers;
+  pointers.reserve(launch.arguments.size());
+  for (const uint64_t& argument : launch.arguments) pointers.push_back(const_cast<uint64_t*>(&argument));
+  const auto &grid = launch.grid, &block = launch.block;
+  CuResult result =
+      driver().cuLaunchKernel(launch.function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                              launch.dynamic_shared, stream, pointers.data(), nullptr);
+  if (result) fail_in_driver(result, "launching " + describe_launch(launch));
+}
+
+void Gpu::synchronize() { check(driver().cuStreamSynchronize(stream), "running the kernels"); }
+
+std::string Gpu::describe_kernel(const std::string& name) const {
+  auto nodes = nodes_of_kernel.find(name);
+  if (nodes == nodes_of_kernel.end() || nodes->second.empty()) return "kernel " + name;
+  return text("kernel ", name, " (ONNX nodes ", nodes->second, ")");
+}
+
+std::string Gpu::describe_launch(const Launch& launch) const {
+  auto sizes = [](const auto& axes) { return text(axes[0], "x", axes[1], "x", axes[2]); };
+  return text(describe_kernel(launch.kernel), " with grid ", sizes(launch.grid), ", block ",
+              sizes(launch.block), " and ", launch.dynamic_shared, " bytes of dynamic shared memory");
+}
+
+}  // namespace jetship

@@ -1,0 +1,75 @@
+#include "model/manifest.h"
+
+#include <limits.h>
+#include <tvm/ffi/container/tensor.h>
+
+#include <cstring>
+
+#include "core/file.h"
+
+namespace jetship {
+
+constexpr int kManifestFormat = 1;
+
+TensorSpec TensorSpec::parse(const Json& json, const char* name_key) {
+  return {json[name_key].as<std::string>(), json["dtype"].as<std::string>(), json["shape"].list<int64_t>()};
+}
+
+size_t TensorSpec::bytes() const {
+  return ffi::GetDataSize(element_count(shape), ffi::StringToDLDataType(dtype));
+}
+
+static void parse_manifest(const Json& json, Manifest& manifest) {
+  if (int format = json["format"].as<int>(); format > kManifestFormat) {
+    fail("bad-release", "it has format ", format, ", and this library reads up to ", kManifestFormat,
+         "; restart the application, so that it takes the release's own library");
+  }
+  manifest.uses_gpu = !json["platform"]["gpu"].null();
+  for (const Json& item : json["inputs"].items()) manifest.inputs.push_back(TensorSpec::parse(item));
+  for (const Json& item : json["outputs"].items()) manifest.outputs.push_back(TensorSpec::parse(item));
+  for (const Json& item : json["weights"].items()) manifest.weights.push_back(TensorSpec::parse(item, "file"));
+  for (const Json& item : json["samples"].items()) {
+    Sample sample{item["inputs"].list<std::string>(), item["expected"].list<std::string>()};
+    if (sample.inputs.size() != manifest.inputs.size() || sample.expected.size() != manifest.outputs.size()) {
+      fail("bad-release", "a sample does not have a file for each input and output");
+    }
+    manifest.samples.push_back(sample);
+  }
+  manifest.tolerance = {json["tolerance"]["rtol"].as<double>(), json["tolerance"]["atol"].as<double>()};
+  Json compiled = json["compiled"];
+  manifest.is_static = compiled["static"].as<bool>();
+  manifest.planned_bytes = compiled["planned_bytes"].as<int64_t>();
+  for (const Json& item : compiled["functions"].items()) {
+    manifest.nodes_of_function[item["name"].as<std::string>()] = item["nodes"].list<std::string>();
+  }
+  for (const Json& item : compiled["kernels"].items()) {
+    manifest.function_of_kernel[item["name"].as<std::string>()] = item["function"].as<std::string>();
+  }
+}
+
+Manifest Manifest::read(const std::string& release) {
+  char folder[PATH_MAX];
+  if (!realpath(release.c_str(), folder)) {
+    fail("bad-release", "there is no release at ", release, ": ", std::strerror(errno));
+  }
+  Manifest manifest;
+  manifest.folder = folder;
+  std::string file = manifest.path("manifest.json"), source = read_file(file, "bad-release");
+  try {
+    parse_manifest(Json::parse(source), manifest);
+  } catch (const ffi::Error& error) {
+    fail("bad-release", "cannot use ", file, ": ", error.message());
+  } catch (const Failure& failure) {
+    fail("bad-release", "cannot use ", file, ": ", failure.message);
+  }
+  return manifest;
+}
+
+size_t Manifest::needed_bytes() const {
+  size_t bytes = planned_bytes;
+  for (const TensorSpec& input : inputs) bytes += input.bytes();
+  for (const TensorSpec& weight : weights) bytes += weight.bytes();
+  return bytes;
+}
+
+}  // namespace jetship

@@ -1,0 +1,42 @@
+// What the runtime needs of manifest.json.
+#pragma once
+
+#include <map>
+
+#include "core/compare.h"
+#include "core/json.h"
+
+namespace jetship {
+
+struct TensorSpec {
+  std::string name;  // For a weight, its file.
+  std::string dtype;
+  Shape shape;
+
+  static TensorSpec parse(const Json& json, const char* name_key = "name");
+  size_t bytes() const;
+};
+
+struct Sample {
+  std::vector<std::string> inputs, expected;
+};
+
+struct Manifest {
+  // Resolves links first, so that an activation cannot switch releases halfway through loading.
+  static Manifest read(const std::string& release);
+  std::string path(const std::string& file) const { return folder + "/" + file; }
+  // What loading the model allocates on its device.
+  size_t needed_bytes() const;
+
+  std::string folder;
+  bool uses_gpu = false;
+  bool is_static = false;
+  size_t planned_bytes = 0;
+  std::vector<TensorSpec> inputs, outputs, weights;
+  std::vector<Sample> samples;
+  Tolerance tolerance;
+  std::map<std::string, std::vector<std::string>> nodes_of_function;
+  std::map<std::string, std::string> function_of_kernel;
+};
+
+}  // namespace jetship

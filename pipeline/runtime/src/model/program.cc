@@ -1,0 +1,102 @@
+#include "model/program.h"
+
+#include <set>
+
+namespace jetship {
+namespace {
+
+constexpr int kNaiveAllocator = 1;  // TVM's pool is shared by all models, whatever their streams.
+
+// The machine's own functions that neither read nor write the elements of a tensor.
+bool only_plans(const std::string& name) {
+  static const std::set<std::string> names = {
+      "alloc_shape_heap", "alloc_storage",     "alloc_tensor",     "check_prim_value_info",
+      "check_shape_info", "check_tensor_info", "check_tuple_info", "copy",
+      "make_prim_value",  "make_shape",        "make_tuple",       "match_prim_value",
+      "match_shape",      "null_value",        "reshape",          "shape_of",
+      "tuple_getitem",    "tuple_reset_item",
+  };
+  const std::string prefix = "vm.builtin.";
+  return name.starts_with(prefix) && names.contains(name.substr(prefix.size()));
+}
+
+ffi::Any call_with(const ffi::Function& function, const std::vector<ffi::Any>& arguments) {
+  ffi::Any result;
+  function.CallPacked(reinterpret_cast<const ffi::AnyView*>(arguments.data()), arguments.size(), &result);
+  return result;
+}
+
+}  // namespace
+
+void Call::operator()() const { call_with(function, arguments); }
+
+Program::Program(ffi::Module library, DLDevice device, std::vector<ffi::Any> arguments)
+    : library_(std::move(library)), device_(device), arguments_(std::move(arguments)) {}
+
+ffi::Module Program::start_machine() {
+  auto machine = function_of(library_, "vm_load_executable")().cast<ffi::Module>();
+  ffi::Function start = function_of(machine, "vm_initialization");
+  if (device_.device_type == kDLCPU) {
+    start(int(kDLCPU), 0, kNaiveAllocator);
+  } else {
+    start(int(kDLCUDA), 0, kNaiveAllocator, int(kDLCPU), 0, kNaiveAllocator);
+  }
+  return machine;
+}
+
+ffi::Any Program::call_main(const ffi::Module& machine) {
+  return call_with(function_of(machine, "main"), arguments_);
+}
+
+ffi::Any Program::run() {
+  if (!machine_) machine_ = start_machine();
+  return call_main(*machine_);
+}
+
+bool Program::is_compiled(const std::string& name) const {
+  // shape_func fills in the machine's table of sizes, which the next instructions read.
+  return !name.starts_with("shape_func") && library_->GetFunction(name, true).has_value();
+}
+
+ffi::Any Program::intercept(const std::function<bool(const Call&)>& step) {
+  ffi::Module machine = start_machine();  // A machine of its own, since an instrument cannot be removed.
+  // An instrument gets the function, its name, whether this is before the call, its result, its arguments.
+  auto instrument = ffi::Function::FromPacked([&](ffi::PackedArgs given, ffi::Any* skip) {
+    *skip = 0;
+    if (!given[2].cast<bool>()) return;
+    Call call{given[1].cast<std::string>(), given[0].as<ffi::Function>().value_or(nullptr), {}};
+    for (int i = 4; i < given.size(); ++i) call.arguments.emplace_back(given[i]);
+    *skip = int(step(call));
+  });
+  function_of(machine, "set_instrument")(instrument);
+  return call_main(machine);
+}
+
+std::optional<Recording> Program::record() {
+  Recording recording;
+  bool replayable = true;
+  try {
+    recording.result = intercept([&](const Call& call) {
+      if (only_plans(call.name) || call.name.starts_with("shape_func")) return false;
+      // TVM's sorts write into their last argument, as compiled functions do.
+      replayable = is_compiled(call.name) || call.name.starts_with("tvm.contrib.sort.");
+      if (!replayable) fail("runtime-error", call.name, " cannot be replayed");
+      recording.calls.push_back(call);
+      return true;
+    });
+  } catch (const std::exception&) {
+    if (replayable) throw;
+    return std::nullopt;
+  }
+  return recording;
+}
+
+void Program::trace(const std::function<void(const Call&)>& perform) {
+  intercept([&](const Call& call) {
+    if (!is_compiled(call.name)) return false;
+    perform(call);
+    return true;
+  });
+}
+
+}  // namespace jetship
