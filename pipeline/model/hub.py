@@ -1,0 +1,69 @@
+"""Files from the Hugging Face Hub."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote, unquote
+
+from pipeline.cache import cache_path
+from pipeline.errors import InputError, JetshipError, LinkError
+from pipeline.progress import Reporter
+
+SCHEME = "hf://"
+_URL = re.compile(r"hf://(\w[\w.-]*/\w[\w.-]*)(?:@(\w[^/]*))?/(.+)")
+
+
+@dataclass(frozen=True)
+class HubFile:
+    repository: str
+    revision: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{SCHEME}{self.repository}@{self.revision}/{self.name}"
+
+    def beside(self, name: str) -> "HubFile":
+        return HubFile(self.repository, self.revision, str(PurePosixPath(self.name).parent / name))
+
+
+def parse_url(url: str) -> HubFile:
+    match = _URL.fullmatch(url)
+    if not match or {"", ".."} & set(match[3].split("/")):
+        raise InputError(
+            "bad-model-url", f"{url} names no file on the Hub.", "Write hf://OWNER/REPO[@REVISION]/FILE.onnx."
+        )
+    return HubFile(match[1], unquote(match[2] or "main"), match[3])
+
+
+def download(file: HubFile, reporter: Reporter) -> Path:
+    """The file, fetched unless the copy here is current. Offline, any earlier copy will do."""
+    from huggingface_hub import hf_hub_download, logging
+
+    # Plain files, not the Hub cache's links: ONNX refuses external data behind a link.
+    folder = cache_path("hub", file.repository, quote(file.revision, safe=""))
+    logging.set_verbosity_error()
+    reporter.log(f"Fetching {file} into {folder}")
+    if not (folder / file.name).exists():
+        reporter.info(f"Downloading {file}")
+    try:
+        return Path(hf_hub_download(file.repository, file.name, revision=file.revision, local_dir=folder))
+    except Exception as error:  # The client raises its own errors, its HTTP library's and OSError.
+        raise _explain(file, error) from error
+
+
+def _explain(file: HubFile, error: Exception) -> JetshipError:
+    response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    status = getattr(response, "status_code", None)
+    if status in (401, 403, 404) or type(error).__name__ == "HFValidationError":
+        return InputError(
+            "model-not-found",
+            f"The Hub does not have {file}, or does not let you read it.",
+            "Check the owner, repository, revision and file name. For a private model, set HF_TOKEN.",
+            log=str(error),
+        )
+    return LinkError(
+        "download-failed",
+        f"Could not download {file}: {str(error).partition(chr(10))[0]}",
+        "Check the network and the disk and try again, or download the file and give its path.",
+        log=str(error),
+    )

@@ -1,0 +1,93 @@
+"""The right answers: ONNX Runtime's, on the user's own file."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+
+from pipeline.config.types import Model, Tolerance
+from pipeline.errors import InputError
+from pipeline.model.load import LoadedModel
+from pipeline.model.samples import Arrays, random_samples, read_sample
+from pipeline.model.source import sample_files
+
+FP32 = Tolerance(rtol=1e-4, atol=1e-6)
+FP16 = Tolerance(rtol=2e-2, atol=1e-4)
+# A last-bit difference moves a quantized value by a whole step, and later layers spread that.
+QUANTIZED = Tolerance(rtol=5e-2, atol=1e-4)
+
+_QUANTIZERS = {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
+
+
+def reference_samples(loaded: LoadedModel, model: Model) -> list[tuple[Arrays, Arrays]]:
+    """Each sample's inputs and expected outputs, in the model's order."""
+    files = sample_files(model)
+    if files:
+        samples = [read_sample(file, loaded.inputs) for file in files]
+    else:
+        samples = random_samples(loaded.read().graph, loaded.inputs)
+    session = _open_session(loaded)
+    results = []
+    for index, inputs in enumerate(samples):
+        try:
+            outputs = session.run(None, {spec.name: x for spec, x in zip(loaded.inputs, inputs, strict=True)})
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            raise InputError(
+                "bad-samples",
+                f"ONNX Runtime cannot run {loaded.file.name} on {files[index] if files else 'random inputs'}: "
+                f"{_gist(error)}",
+                "Check the sizes under `inputs`, and give valid inputs with `samples: samples/*.npz`.",
+                log=str(error),
+            ) from error
+        results.append((inputs, [np.asarray(output) for output in outputs]))
+    if not files and any(_all_nan(output) for _, outputs in results for output in outputs):
+        raise InputError(
+            "bad-samples",
+            f"On random inputs an output of {loaded.file.name} is all NaN, so a smoke test would prove nothing.",
+            "Give real inputs with `samples: samples/*.npz`. If they give NaN too, check the weights.",
+        )
+    return results
+
+
+def tolerance_for(loaded: LoadedModel, model: Model) -> Tolerance:
+    graph = loaded.proto.graph
+    types = {tensor.data_type for tensor in graph.initializer}
+    types |= {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
+    types |= {a.i for node in graph.node if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
+    if any(node.op_type in _QUANTIZERS for node in graph.node):
+        default = QUANTIZED
+    elif model.precision == "fp16" or onnx.TensorProto.FLOAT16 in types:
+        default = FP16
+    else:
+        default = FP32
+    return Tolerance(
+        rtol=default.rtol if model.rtol is None else model.rtol,
+        atol=default.atol if model.atol is None else model.atol,
+    )
+
+
+def _open_session(loaded: LoadedModel) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # The graph as it was written: fusions, above all of quantized nodes, change the numbers.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        return onnxruntime.InferenceSession(str(loaded.file), options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        raise InputError(
+            "no-reference",
+            f"ONNX Runtime, which gives the smoke test its answers, cannot load {loaded.file}: {_gist(error)}",
+            "Export the model again with standard operators and an older opset, or upgrade onnxruntime.",
+            log=str(error),
+        ) from error
+
+
+def _all_nan(array: Any) -> bool:
+    return bool(array.size and array.dtype.kind == "f" and np.isnan(array).all())
+
+
+def _gist(error: Exception) -> str:
+    return " ".join(str(error).split(" : ", 3)[-1].split())[:500]

@@ -1,0 +1,115 @@
+"""Finds a model's files and hashes them. Importing this does not import onnx."""
+
+import glob
+import hashlib
+import mmap
+import re
+from pathlib import Path, PurePosixPath
+
+from pipeline.cache import cached_folder
+from pipeline.config.types import Model
+from pipeline.errors import InputError
+from pipeline.model import hub
+from pipeline.progress import Reporter
+
+EXAMPLE_SCHEME = "example://"
+EXAMPLES = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"}
+
+# A tensor's external_data field as protobuf stores it, up to the length of its "location" value.
+_LOCATION = re.compile(rb"\x6a.{1,2}\x0a\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x7f])", re.DOTALL)
+
+
+def locate(model: Model, reporter: Reporter) -> tuple[Path, ...]:
+    """The model's file on this machine, then its external data files."""
+    if model.path.startswith(EXAMPLE_SCHEME):
+        return (_example(model.path.removeprefix(EXAMPLE_SCHEME), reporter),)
+    if model.path.startswith(hub.SCHEME):
+        remote = hub.parse_url(model.path)
+        file = hub.download(remote, reporter)
+        return file, *(hub.download(remote.beside(name), reporter) for name in _external_names(file))
+    file = Path(model.path)
+    if not file.is_file():
+        what = "is a folder, not an ONNX file" if file.is_dir() else "does not exist"
+        raise InputError(
+            "model-not-found",
+            f"The model {model.name}: {file} {what}.",
+            "Correct its `path`: a .onnx file, relative to targets.yaml, or hf://OWNER/REPO/FILE.onnx.",
+        )
+    data_files = [file.parent / name for name in _external_names(file)]
+    if missing := [str(data) for data in data_files if not data.is_file()]:
+        raise InputError(
+            "missing-external-data",
+            f"{file} keeps its weights in other files, and {', '.join(missing[:3])} is missing.",
+            "Copy the data files that the exporter wrote beside the model, under the same names.",
+        )
+    return file, *data_files
+
+
+def sample_files(model: Model) -> list[Path]:
+    """The user's sample files, in a fixed order."""
+    files: list[Path] = []
+    for pattern in model.samples:
+        matches = [pattern] if Path(pattern).is_file() else glob.glob(pattern, recursive=True)  # noqa: PTH207
+        found = sorted(Path(match) for match in matches if Path(match).is_file())
+        if not found:
+            raise InputError(
+                "bad-samples",
+                f"The model {model.name}: no file matches {pattern}.",
+                "Correct `samples`, or leave it out to test with seeded random inputs.",
+            )
+        files += found
+    return list(dict.fromkeys(files))
+
+
+def fingerprint(model: Model, reporter: Reporter) -> str:
+    """A hash of the contents of the model's files and samples."""
+    digest = hashlib.sha256()
+    for file in (*locate(model, reporter), *sample_files(model)):
+        try:
+            with file.open("rb") as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+        except OSError as error:
+            raise _unreadable(file, error) from error
+    return digest.hexdigest()
+
+
+def _external_names(file: Path) -> list[str]:
+    names = set()
+    try:
+        if file.stat().st_size == 0:
+            return []
+        with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            position = 0
+            while (position := data.find(b"\x0a\x08location\x12", position + 1)) > 0:
+                if match := _LOCATION.search(data[max(position - 3, 0) : position + 13]):
+                    length = sum((byte & 0x7F) << (7 * i) for i, byte in enumerate(match[1]))
+                    start = position + 11 + len(match[1])
+                    names.add(data[start : start + length].decode(errors="replace"))
+    except OSError as error:
+        raise _unreadable(file, error) from error
+    for name in names:
+        if name.startswith("/") or ".." in PurePosixPath(name).parts or "\0" in name:
+            raise InputError(
+                "bad-external-data",
+                f"{file} keeps weights in {name!r}, outside its own folder.",
+                "Save the model again with its data files beside it.",
+            )
+    return sorted(names)
+
+
+def _unreadable(file: Path, error: OSError) -> InputError:
+    return InputError("unreadable-file", f"Cannot read {file}: {error.strerror}.", "Check its permissions.")
+
+
+def _example(name: str, reporter: Reporter) -> Path:
+    if name not in EXAMPLES:
+        known = ", ".join(EXAMPLE_SCHEME + example for example in EXAMPLES)
+        raise InputError("model-not-found", f"There is no example called {name!r}.", f"Use one of {known}.")
+
+    def fill(folder: Path) -> None:
+        from pipeline.model.resnet import write_resnet
+
+        weights = hub.download(hub.HubFile(EXAMPLES[name], "main", "model.safetensors"), reporter)
+        write_resnet(weights, folder / f"{name}.onnx")
+
+    return cached_folder("examples", f"{name}-1", fill)[0] / f"{name}.onnx"
