@@ -27,3 +27,8 @@ class Reporter:
 
     def log(self, text: str) -> None:
         """Detail for the log file alone."""
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave the terminal alone, so that the user can be asked something."""
+        yield

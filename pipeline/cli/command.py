@@ -1,0 +1,147 @@
+"""Makes an Invoke task of a function: shared flags in, and every failure out as a message and a status."""
+
+import errno
+import inspect
+import logging
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from invoke.context import Context
+from invoke.exceptions import Exit
+from invoke.tasks import Task
+
+from pipeline.cli.flags import REPEATABLE, SHARED_HELP, Invocation
+from pipeline.cli.logfile import LogFile
+from pipeline.cli.output import silence
+from pipeline.cli.terminal import PlainReporter
+from pipeline.errors import BuildError, JetshipError, UsageError
+from pipeline.progress import Reporter
+
+Body = Callable[..., int | None]
+LOCAL_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR)
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which cleans up as Ctrl-C does."""
+
+
+def command(*shared: str, **own_help: str) -> Callable[[Body], Task[Any]]:
+    """Declare a task by the shared flags that it takes and the help of its own.
+
+    The function takes an Invocation, then its own flags with defaults. It raises a JetshipError to
+    fail, or returns an exit status if it has told of its failures itself.
+    """
+
+    def declare(body: Body) -> Task[Any]:
+        def run(context: Context, **flags: Any) -> None:
+            _refuse_flags_without_values(flags)
+            given = {name: flags.pop(name) for name in shared if flags.get(name) is not None}
+            own = {name: value for name, value in flags.items() if name not in shared}
+            _execute(body, bool(context.config.run.dry), given, own)
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        defaults = {name: None if name in REPEATABLE else getattr(Invocation, name) for name in shared}
+        parameters = [
+            inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD),
+            *(inspect.Parameter(name, keyword, default=default) for name, default in defaults.items()),
+            *(own.replace(kind=keyword) for own in list(inspect.signature(body).parameters.values())[1:]),
+        ]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__name__, run.__doc__ = body.__name__, body.__doc__
+        return Task(
+            run,
+            positional=[],  # With one, Invoke would run the task on `TASK --help`.
+            auto_shortflags=False,
+            iterable=[name for name in shared if name in REPEATABLE],
+            help={**{name: SHARED_HELP[name] for name in shared}, **own_help},
+        )
+
+    return declare
+
+
+def _refuse_flags_without_values(flags: dict[str, Any]) -> None:
+    """Invoke drops a repeatable flag that has no value: `--host $UNSET` would mean all the target's hosts."""
+    for word, following in zip(sys.argv, [*sys.argv[1:], "--"], strict=False):
+        if word[2:] in REPEATABLE and word[2:] in flags and word[:2] == following[:2] == "--":
+            raise Exit(f"error: {word} needs a value.", code=UsageError.exit_status)
+
+
+def _execute(body: Body, dry: bool, shared: dict[str, Any], own: dict[str, Any]) -> None:
+    # Invoke turns bytecode off, which would have every run compile TVM's and ONNX's sources anew.
+    sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
+    log_file = LogFile(body.__name__, enabled=not dry)
+    reporter = _reporter(log_file)
+    invocation = Invocation(reporter, dry, **shared)
+    try:
+        with _process_hooks(reporter):
+            invocation.validate()
+            status = body(invocation, **own)
+    except BrokenPipeError:
+        silence(sys.stdout)
+        raise Exit(code=128 + signal.SIGPIPE) from None
+    except KeyboardInterrupt as interrupt:
+        reporter.error("Interrupted. Run the command again to go on from here.")
+        raise Exit(
+            code=128 + (signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT)
+        ) from None
+    except Exception as exception:
+        error = as_expected_error(exception)
+        if log_file.path or error.log:
+            reporter.log(f"{error.code}: {error}\n{error.log}")
+        reporter.error(describe(error))
+        status = error.exit_status
+    if status:
+        raise Exit(f"The full log is in {log_file.path}" if log_file.path else None, code=status)
+
+
+def describe(error: JetshipError) -> str:
+    return f"[{error.code}] {error}"
+
+
+def as_expected_error(exception: Exception) -> JetshipError:
+    if isinstance(exception, JetshipError):
+        return exception
+    trace = "".join(traceback.format_exception(exception))
+    if isinstance(exception, OSError) and exception.errno in LOCAL_TROUBLE:
+        message = f"This machine refused to use {exception.filename or 'a file'}: {exception.strerror}."
+        cure = "Make room or mend its permissions. JETSHIP_CACHE moves jetship's cache."
+        return BuildError("local-disk", message, cure, log=trace)
+    message = f"jetship has a bug: {type(exception).__name__}: {str(exception)[:300]}"
+    return JetshipError("internal-error", message, "Please report it, with the log.", log=trace)
+
+
+def _reporter(log_file: LogFile) -> PlainReporter:
+    if sys.stdout.isatty() and os.environ.get("TERM") != "dumb" and not os.environ.get("CI"):
+        from pipeline.cli.live import LiveReporter
+
+        return LiveReporter(log_file)
+    return PlainReporter(log_file)
+
+
+@contextmanager
+def _process_hooks(reporter: Reporter) -> Iterator[None]:
+    """Keep libraries' log records off the terminal, and clean up on SIGTERM, as when CI cancels a job."""
+
+    class ToLogFile(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            reporter.log(f"{record.name}: {self.format(record)}")
+
+    def terminate(*_: object) -> None:
+        raise Terminated
+
+    handler = ToLogFile()
+    logging.getLogger().addHandler(handler)
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    previous = signal.signal(signal.SIGTERM, terminate) if on_main_thread else None
+    try:
+        yield
+    finally:
+        logging.getLogger().removeHandler(handler)
+        if previous is not None:
+            signal.signal(signal.SIGTERM, previous)

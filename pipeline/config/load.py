@@ -1,0 +1,110 @@
+"""targets.yaml, read into a Project."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pipeline.config.document import parse_document
+from pipeline.config.field import Field
+from pipeline.config.hosts import parse_host
+from pipeline.config.models import read_model
+from pipeline.config.platforms import PLATFORM_KEYS, STRING_KEYS, Resolved, resolve
+from pipeline.config.problem import BadValueError, suggest
+from pipeline.config.spellings import read_count
+from pipeline.config.target_strings import Warn
+from pipeline.config.text import read_text
+from pipeline.config.types import Host, Model, Project, Target
+
+DEPLOY_KEYS = ("hosts", "root", "models", "ssh_config", "keep", "after_activate", "health_check")
+TARGET_KEYS = (*PLATFORM_KEYS, *DEPLOY_KEYS)
+
+
+def load_project(path: Path | str) -> Project:
+    file = Path(path)
+    warnings: list[str] = []
+    top = Field(parse_document(read_text(file, warnings.append), file), file)
+    sections = top.keys(("models", "targets"), "targets:")
+    models = {name: read_model(name, field) for name, field in _section(top, sections, "models").items()}
+    targets = {
+        name: _target(name, field, models, warnings.append)
+        for name, field in _section(top, sections, "targets").items()
+    }
+    return Project(file.absolute(), targets, tuple(warnings))
+
+
+def _section(top: Field, sections: dict[str, Field], key: str) -> dict[str, Field]:
+    entries = sections[key].named("NAME:") if key in sections else {}
+    if not entries:
+        cure = f"Add `{key}:` with one entry or more. `jetship init --dry` prints an example."
+        raise sections.get(key, top).error(f"The file has no {key}.", cure, "missing-key")
+    return entries
+
+
+def _target(name: str, field: Field, models: Mapping[str, Model], warn: Warn) -> Target:
+    if name in TARGET_KEYS and not isinstance(field.node.value, dict):
+        raise field.error(f"{name} stands where a target's name should.", "Indent it under its target.")
+    keys = field.keys(TARGET_KEYS, "board: jetson-nano")
+    resolved = _platform(field, keys, warn)
+    optional: dict[str, Any] = {
+        key: keys[key].text() for key in ("after_activate", "health_check") if key in keys
+    }
+    if "hosts" in keys:
+        optional["hosts"] = _hosts(keys["hosts"], warn)
+    if "root" in keys:
+        optional["root"] = _root(keys["root"])
+    if "ssh_config" in keys:
+        optional["ssh_config"] = keys["ssh_config"].file_path()
+    if "keep" in keys:
+        with keys["keep"].blamed():
+            optional["keep"] = read_count("keep", keys["keep"].text(), 1, 1000)
+    chosen = _chosen_models(keys["models"], models) if "models" in keys else tuple(models.values())
+    return Target(name, resolved.platform, chosen, board=resolved.board, jetpack=resolved.jetpack, **optional)
+
+
+def _platform(field: Field, keys: dict[str, Field], warn: Warn) -> Resolved:
+    values = {key: _platform_value(key, entry) for key, entry in keys.items() if key in PLATFORM_KEYS}
+    try:
+        return resolve(values, lambda message: warn(f"{field.place}: {message}"))
+    except BadValueError as error:
+        raise keys.get(error.key, field).error(error.message, error.cure, error.code) from None
+
+
+def _platform_value(key: str, field: Field) -> Any:
+    if key == "mattr" or (key not in (*PLATFORM_KEYS, "host", "kind") and isinstance(field.node.value, list)):
+        return [word for word, _ in field.words()]
+    if key in (*STRING_KEYS, "host") and isinstance(field.node.value, dict):
+        return {name: _platform_value(name, entry) for name, entry in field.entries("kind: cuda").items()}
+    return field.text()
+
+
+def _hosts(field: Field, warn: Warn) -> tuple[Host, ...]:
+    hosts: dict[object, Host] = {}
+    for word, item in field.words():
+        with item.blamed():
+            if word == "ssh" and item.text() != word:
+                raise BadValueError("hosts", "This is a command, not a host.", "Write user@host:port alone.")
+            host = parse_host(word)
+        if hosts.setdefault((host.kind, host.name, host.user, host.port), host) is not host:
+            warn(f"{item.place}: {word} is listed twice, and is used once.")
+    return tuple(hosts.values())
+
+
+def _root(field: Field) -> str:
+    root = re.sub(r"^\$(HOME|\{HOME\})(?=/|$)", "~", field.text())
+    if not root.isprintable() or re.match(r"~[^/]|[A-Za-z]:\\", root):
+        cure = "Write an absolute path, or one that begins with ~/ for the login user's home."
+        raise field.error(f"{root!r} cannot be a folder on the device.", cure)
+    return root.rstrip("/") or "/"
+
+
+def _chosen_models(field: Field, models: Mapping[str, Model]) -> tuple[Model, ...]:
+    by_name = {name.lower(): model for name, model in models.items()}
+    chosen: dict[str, Model] = {}
+    for word, item in field.words():
+        if word.lower() not in by_name:
+            raise item.error(f"There is no model {word!r}.", suggest(word, models), "unknown-model")
+        chosen[word.lower()] = by_name[word.lower()]
+    if not chosen:
+        raise field.error("The list is empty.", "Name a model, or remove the key to take all of them.")
+    return tuple(chosen.values())

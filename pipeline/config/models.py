@@ -1,0 +1,86 @@
+"""One entry of `models`."""
+
+import glob
+import math
+import re
+
+from pipeline.config.field import Field
+from pipeline.config.problem import suggest
+from pipeline.config.types import Model, Precision
+
+MODEL_KEYS = ("path", "inputs", "samples", "precision", "tolerance")
+SCHEMES = ("hf://", "example://")
+PRECISIONS: dict[str, Precision] = {
+    **dict.fromkeys(("fp32", "f32", "float32", "float", "single", "32"), "fp32"),
+    **dict.fromkeys(("fp16", "f16", "float16", "half", "16"), "fp16"),
+}
+MAX_AXIS = 2**31 - 1
+
+
+def read_model(name: str, field: Field) -> Model:
+    only_path = isinstance(field.node.value, str) and not field.node.is_null
+    keys = {"path": field} if only_path else field.keys(MODEL_KEYS, "path: model.onnx")
+    if "path" not in keys:
+        raise field.error("This model has no path.", "Add `path: FILE.onnx`, indented under its name.")
+    inputs = keys["inputs"].entries("INPUT_NAME: [1, 3, 224, 224]") if "inputs" in keys else {}
+    tolerance = keys["tolerance"].keys(("rtol", "atol"), "rtol: 1e-3") if "tolerance" in keys else {}
+    return Model(
+        name=name,
+        path=_path(keys["path"]),
+        inputs={input_name: _shape(shape) for input_name, shape in inputs.items()},
+        samples=tuple(map(_pattern, keys["samples"].items())) if "samples" in keys else (),
+        precision=_precision(keys["precision"]) if "precision" in keys else None,
+        rtol=_tolerance(tolerance["rtol"]) if "rtol" in tolerance else None,
+        atol=_tolerance(tolerance["atol"]) if "atol" in tolerance else None,
+    )
+
+
+def _path(field: Field) -> str:
+    url = re.fullmatch(r"([A-Za-z][A-Za-z0-9]*://)(.*)", field.text())
+    if url is None:
+        return str(field.file_path())
+    if url[1].lower() not in SCHEMES:
+        cure = "Download the file and give its path, or write hf://OWNER/REPO/FILE.onnx."
+        raise field.error(f"jetship does not fetch {url[1]} addresses.", cure)
+    return url[1].lower() + url[2]
+
+
+def _pattern(field: Field) -> str:
+    """An absolute glob, in which only what the user typed is special."""
+    folder, path = field.file.absolute().parent, field.file_path()
+    if path.is_relative_to(folder):
+        return f"{glob.escape(str(folder))}/{path.relative_to(folder)}"
+    return str(path)
+
+
+def _shape(field: Field) -> tuple[int, ...]:
+    texts = (item.text().lower() for item in field.items())
+    axes = [
+        axis for text in texts for axis in re.split(r"(?<=\d)[x*\xd7](?=\d)|\s[x*\xd7]\s|[,\s()\[\]]+", text)
+    ]
+    shape = []
+    for axis in filter(None, axes):
+        number = re.fullmatch(r"\+?([0-9]{1,10})(?:\.0)?", axis)
+        if number is None or not 0 < int(number[1]) <= MAX_AXIS:
+            cure = "Give every axis a fixed size of 1 or more, as in [1, 3, 224, 224]."
+            raise field.error(f"{axis[:40]!r} is not the size of an axis.", cure)
+        shape.append(int(number[1]))
+    return tuple(shape)
+
+
+def _precision(field: Field) -> Precision:
+    text = re.sub(r"[-_ ]", "", field.text().lower())
+    if text not in PRECISIONS:
+        cure = suggest(text, ("fp32", "fp16")) + " A quantized model needs no precision."
+        raise field.error(f"{field.text()!r} is not a precision that jetship converts to.", cure)
+    return PRECISIONS[text]
+
+
+def _tolerance(field: Field) -> float:
+    try:
+        number = float(field.text())
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise field.error(f"{field.text()!r} is not a number of 0 or more.", "Write it as 0.001 or 1e-3.")
+    return number
