@@ -20,4 +20,7 @@ class Transport(Protocol):
         byte moving either way.
         """
 
+    def reconnect(self) -> None:
+        """Drop the link and make a new one. Raises LinkError when the device does not answer."""
+
     def close(self) -> None: ...

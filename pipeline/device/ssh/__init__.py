@@ -1,0 +1,1 @@
+"""SSH by paramiko, behaving as the user's own `ssh` does."""

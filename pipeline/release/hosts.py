@@ -1,0 +1,21 @@
+"""Opens any kind of host. Past this point, nothing knows that a board is simulated."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+
+from pipeline.config.types import Host, Target
+from pipeline.device.connect import connect
+from pipeline.device.transport import Transport
+
+
+@contextmanager
+def open_host(host: Host, target: Target) -> Iterator[Transport]:
+    with ExitStack() as stack:
+        ssh_config = target.ssh_config
+        if host.kind == "sim":
+            from pipeline.sim.board import running_board
+
+            server, ssh_config = stack.enter_context(running_board(host.name, target))
+            host = replace(server, spec=host.spec)
+        yield stack.enter_context(closing(connect(host, ssh_config)))
