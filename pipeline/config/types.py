@@ -49,6 +49,8 @@ class Target:
     keep: int = 5
     after_activate: str | None = None
     health_check: str | None = None
+    smoke_timeout: int = 900  # Seconds. A board's driver may first have to compile the PTX.
+    hook_timeout: int = 60  # Seconds, for each of after_activate and health_check.
 
 
 @dataclass(frozen=True)

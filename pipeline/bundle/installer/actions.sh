@@ -1,0 +1,127 @@
+# What the installer can be asked to do.
+
+# Succeeds, having tidied up, if `release` is live and undamaged.
+confirm_live() {
+    [ "$(id_of "$live")" = "$release" ] || return 1
+    if ! is_intact "$live"; then
+        answer damaged yes
+        say "The live release is damaged, and will be mended."
+        return 1
+    fi
+    if ! recall_pass "$live"; then
+        run_smoke "$live"
+        record_pass "$live"
+    fi
+    rm -rf staging 2>/dev/null
+    prune
+    report_live no
+}
+
+# find_kept ID: sets `chosen` to an undamaged folder of that release.
+find_kept() {
+    for chosen in "releases/$1" "releases/$1".*; do
+        is_intact "$chosen" && return
+    done
+    return 1
+}
+
+# install_release STAGER: the install order, for every way of delivery.
+install_release() {
+    take_lock
+    recover
+    confirm_live && return
+    [ "$(id_of "$live")" = "$release" ] && event=mend || event=deploy
+    staging_is_waste=yes
+    if find_kept "$release"; then
+        answer ready no
+        watch_heartbeat
+        rejected_was_kept=yes
+        run_smoke "$chosen"
+    else
+        "$1"
+        commit_staging
+    fi
+    activate $event "$chosen"
+}
+
+do_install() {
+    inspect_bundle
+    require_machine
+    set_home
+    install_release stage_from_bundle
+    say "$model $release is live at $home/current."
+}
+
+do_deploy() {
+    install_release stage_from_client
+}
+
+# Says whether a deploy is needed, and after a lost link, what became of the last one.
+do_survey() {
+    [ -d "$home" ] || return 0
+    take_lock
+    watch_heartbeat
+    recover
+    answer live "$(id_of "$live")"
+    tail -n 5 history 2>/dev/null | sed 's/^/@ event /'
+    confirm_live && return
+    answer staged "$(du -sk staging 2>/dev/null | cut -f1)"
+    for folder in "releases/$release" "releases/$release".*; do
+        [ "$folder" = "$live" ] || [ ! -d "$folder" ] || answer kept yes
+    done
+}
+
+require_live() {
+    [ -L "$home/current" ] ||
+        fail 4 "$1" "No release of $model is deployed under $root." "Deploy it first, or check 'root'."
+}
+
+do_smoke() {
+    require_live not-deployed
+    take_lock
+    watch_heartbeat
+    is_intact "$live" ||
+        fail 6 release-damaged "The files of the live release $(id_of "$live") do not match their hashes." \
+            "Deploy again to mend it, or roll back."
+    rm -f passed 2>/dev/null
+    run_smoke "$live"
+    record_pass "$live"
+    report_live no
+}
+
+do_rollback() {
+    require_live nothing-to-roll-back
+    take_lock
+    watch_heartbeat
+    # Without hooks: if they failed here, this would go back two releases.
+    set -- "$after_activate" "$health_check"
+    after_activate='' health_check=''
+    recover
+    after_activate=$1 health_check=$2
+    release=${release:-$(id_of "$previous")}
+    [ -n "$release" ] ||
+        fail 4 nothing-to-roll-back "$(id_of "$live") is the only release of $model that has been live here." \
+            "Deploy an earlier bundle with --bundle."
+    confirm_live && return
+    find_kept "$release" ||
+        fail 4 nothing-to-roll-back "Release $release of $model is damaged, or no longer on the device." \
+            "See the kept releases with 'jetship status', or deploy its bundle with --bundle."
+    rejected_was_kept=yes
+    run_smoke "$chosen"
+    activate rollback "$chosen"
+}
+
+# Takes no lock and writes nothing.
+do_status() {
+    cd "$home" 2>/dev/null || return 0
+    read_links
+    answer live "$(id_of "$live")"
+    answer previous "$(id_of "$previous")"
+    [ -z "$live" ] || ! is_intact "$live" || answer intact yes
+    if [ -L pending ] && [ "$(readlink pending)" != "${live:-none}" ]; then answer unfinished yes; fi
+    flock -n 9 9<. || answer holder "$(cut -f2 holder 2>/dev/null)"
+    for folder in releases/*; do
+        [ ! -d "$folder" ] || answer kept "$(id_of "$folder")"
+    done
+    tail -n 20 history 2>/dev/null | sed 's/^/@ event /'
+}
