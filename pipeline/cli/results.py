@@ -1,0 +1,63 @@
+"""Collects a task's results, and writes --report, --junit and GitHub's summary however the task ends."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pipeline.cli.command import as_expected_error
+from pipeline.cli.flags import Invocation
+from pipeline.errors import UsageError
+from pipeline.release.report import Failure, Result, to_json
+
+_INTERRUPTED = Failure("interrupted", "The command was interrupted.", "Run it again.", 130)
+
+
+@contextmanager
+def recording(run: Invocation, task: str) -> Iterator[list[Result]]:
+    """A list to append results to. An exception that escapes is recorded as one more, and goes on."""
+    results: list[Result] = []
+    if run.dry:
+        yield results
+        return
+    for name in filter(None, (run.report, run.junit)):
+        # Now rather than after a deploy; and a run that is killed must not leave the last run's success.
+        _write(name, "", "w")
+    try:
+        yield results
+    except (Exception, KeyboardInterrupt) as error:
+        failure = Failure.of(as_expected_error(error)) if isinstance(error, Exception) else _INTERRUPTED
+        target = run.target[0] if len(run.target) == 1 else None
+        results.append(Result(target, run.model, error=failure))
+        raise
+    finally:
+        _write_all(run, task, results)
+
+
+def _write_all(run: Invocation, task: str, results: list[Result]) -> None:
+    if run.report:
+        _write(run.report, to_json(results), "w")
+    if run.junit:
+        from pipeline.release.junit import to_junit
+
+        _write(run.junit, to_junit(task, results), "w")
+    if (page := os.environ.get("GITHUB_STEP_SUMMARY")) and results:
+        from pipeline.release.summary import to_markdown
+
+        try:
+            _write(page, to_markdown(task, results), "a")
+        except UsageError as error:
+            run.reporter.warn(error.message)
+
+
+def _write(name: str, text: str, mode: str) -> None:
+    path = Path(name).expanduser()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open(mode, encoding="utf-8") as stream:
+            stream.write(text)
+    except OSError as error:
+        message = f"Cannot write results to {path}: {error.strerror}."
+        raise UsageError(
+            "bad-report-path", message, "Name a file in a folder that you may write to."
+        ) from None
