@@ -78,6 +78,13 @@ class Emitter:
         self.add(tirx.AllocBuffer(buffer))
         return buffer
 
+    def filled(self, name: str, elements: int, value: Expr) -> Buffer:
+        """Local storage with `value` in every element."""
+        buffer = self.allocate(name, elements, str(value.ty.dtype))
+        with self.loop("element", elements, "unrolled") as element:
+            self.store(buffer, element, value)
+        return buffer
+
     def view(self, name: str, buffer: Buffer, elements: int, dtype: str) -> Buffer:
         """The same memory as another type."""
         alias = tirx.decl_buffer((elements,), dtype, name, scope=buffer.scope(), layout=None)

@@ -1,1 +1,11 @@
 """Schedule rules for NVIDIA GPUs."""
+
+from pipeline.compiler.gpu import matmul, rows, windows
+from pipeline.compiler.rule import Rule
+from pipeline.compiler.workloads import BatchMatMul, Conv, Depthwise, LayerNorm, Pool, Softmax
+
+RULES: dict[type, Rule] = {
+    **dict.fromkeys((Conv, BatchMatMul), Rule(matmul.candidates, matmul.build)),
+    **dict.fromkeys((Depthwise, Pool), Rule(windows.candidates, windows.build)),
+    **dict.fromkeys((LayerNorm, Softmax), Rule(rows.candidates, rows.build)),
+}

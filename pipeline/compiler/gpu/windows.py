@@ -1,0 +1,141 @@
+"""The rule for depthwise convolutions and pools: each thread owns a few channels of a few outputs."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from tvm import tirx
+
+from pipeline.compiler.emit import Buffer, Emitter, Expr, all_of, cast, ceil_div, integer, load, real
+from pipeline.compiler.gpu.calls import WARP, below, common_lanes, copy, split
+from pipeline.compiler.gpu.output import Place, declare_output
+from pipeline.compiler.gpu.product import window_source
+from pipeline.compiler.gpu.rows import across_warp
+from pipeline.compiler.protocol import Knobs
+from pipeline.compiler.workloads import Depthwise, Pool, Window
+from pipeline.hardware import Platform
+
+_UNROLLED_TAPS = 25
+_BUSY_THREADS_PER_SM = 512
+
+
+def candidates(workload: Depthwise | Pool, platform: Platform) -> list[Knobs]:
+    """Knobs: channels and outputs a thread, threads that share a window's taps, threads a block."""
+    assert platform.gpu is not None
+    window = workload.window
+    busy = platform.gpu.multiprocessors * _BUSY_THREADS_PER_SM
+    all_lanes = {
+        common_lanes(most, workload.channels) for most in (8 if workload.dtype == "float16" else 4, 4, 2)
+    }
+    shares = [(width, 1) for width in (1, 2, 4) if width <= window.output[1]]
+    if window.taps > _UNROLLED_TAPS:
+        shares = [(1, slices) for slices in (1, 4, 8, WARP)]
+
+    def rank(knobs: Knobs) -> tuple[float, ...]:
+        threads = window.positions * workload.channels * knobs["slices"] / (knobs["lanes"] * knobs["width"])
+        # Wide threads save loads, as long as enough of them are left to fill the GPU.
+        loads = ceil_div(window.taps, knobs["slices"]) * (1 + knobs["width"]) / 2
+        work = (loads + 4 + knobs["slices"].bit_length()) * (2 + knobs["lanes"])
+        return work * max(threads, busy), abs(knobs["threads"] - 128)
+
+    options = itertools.product(sorted(all_lanes), shares, (64, 128, 256))
+    settings = [
+        {"lanes": lanes, "width": width, "slices": slices, "threads": threads}
+        for lanes, (width, slices), threads in options
+    ]
+    return sorted(settings, key=rank)
+
+
+def build(workload: Depthwise | Pool, platform: Platform, knobs: Knobs) -> Any:
+    window, channels = workload.window, workload.channels
+    lanes, width, slices, threads = (knobs[name] for name in ("lanes", "width", "slices", "threads"))
+    out_height, out_width = window.output
+    strips = ceil_div(out_width, width)
+    work = window.batch * out_height * strips * channels // lanes * slices
+    blocks = ceil_div(work, threads)
+    largest = isinstance(workload, Pool) and workload.mode == "max"
+    combine = tirx.Max if largest else tirx.Add
+
+    code = Emitter()
+    image = code.parameter("image", window.batch * math.prod(window.size) * channels, workload.dtype)
+    weights = None
+    if isinstance(workload, Depthwise):
+        weights = code.parameter("weights", window.taps * channels, workload.dtype)
+    output = declare_output(code, workload, channels, window.positions * channels, lanes)
+
+    with code.threads("blockIdx.x", blocks) as block, code.threads("threadIdx.x", threads) as thread:
+        number = code.let("number", block * threads + thread)
+        # Spare threads stay in step, since a warp's shuffles need all of it.
+        active = below(number, work, blocks * threads)
+        batch, out_y, strip, group, part = split(code, number, out_height, strips, channels // lanes, slices)
+        channel = group * lanes
+        neutral = real(-math.inf if largest else 0)
+        totals = [code.filled("total", lanes, neutral) for _ in range(width)]
+        exists = [all_of(active, below(strip * width + i, out_width, strips * width)) for i in range(width)]
+        places = [
+            Place(
+                channel,
+                ((batch * out_height + out_y) * out_width + strip * width + i) * channels + channel,
+                valid,
+            )
+            for i, valid in enumerate(all_of(valid, part < 1 if slices > 1 else True) for valid in exists)
+        ]
+        held = [output.fetch(place) for place in places]
+
+        for tap_y, tap_x, is_tap in _taps(code, window, part, slices):
+            y, y_inside = window_source(window, 0, out_y, tap_y)
+            factors = None
+            if weights is not None:
+                index = (tap_y * window.kernel[1] + tap_x) * channels + channel
+                factors = _fetch(code, weights, index, lanes, is_tap)
+            for i, total in enumerate(totals):
+                x, x_inside = window_source(window, 1, strip * width + i, tap_x)
+                inside = all_of(exists[i], is_tap, y_inside, x_inside)
+                index = ((batch * window.size[0] + y) * window.size[1] + x) * channels + channel
+                values = _fetch(code, image, index, lanes, inside)
+                with code.loop("lane", lanes, "unrolled") as lane:
+                    value = cast(load(values, lane), "float32")
+                    if factors is not None:
+                        value = value * cast(load(factors, lane), "float32")
+                    if largest and inside is not True:
+                        value = tirx.Select(inside, value, neutral)
+                    code.store(total, lane, combine(load(total, lane), value))
+
+        for i, total in enumerate(totals):
+            with code.loop("lane", lanes, "unrolled") as lane:
+                value = across_warp(code, load(total, lane), combine, slices)
+                if isinstance(workload, Pool) and not largest:
+                    value = value * (real(1) / _divisor(workload, out_y, strip * width + i))
+                code.store(total, lane, value)
+            output.store(places[i], partial(load, total), held[i])
+    return code.finish()
+
+
+def _taps(code: Emitter, window: Window, part: Expr, slices: int) -> Iterator[tuple[Expr, Expr, Expr]]:
+    """Yields once, inside a loop over this thread's taps: their row, column and validity."""
+    rounds = ceil_div(window.taps, slices)
+    with code.loop("round", rounds, "unrolled" if rounds <= _UNROLLED_TAPS else "serial") as number:
+        tap = number * slices + part
+        tap_y, tap_x = split(code, tap, window.kernel[1])
+        yield tap_y, tap_x, below(tap, window.taps, rounds * slices)
+
+
+def _fetch(code: Emitter, buffer: Buffer, index: Expr, lanes: int, valid: Expr) -> Buffer:
+    values = code.allocate("values", lanes, buffer.dtype)
+    copy(code, (values, 0), (buffer, index), lanes, valid)
+    return values
+
+
+def _divisor(pool: Pool, out_y: Expr, out_x: Expr) -> Expr:
+    window = pool.window
+    if pool.mode == "average_with_padding" or not any(window.pads):
+        return real(window.taps)
+    count = integer(1)
+    for axis, position in enumerate((out_y, out_x)):
+        inside = (
+            window_source(window, axis, integer(position), tap)[1] for tap in range(window.kernel[axis])
+        )
+        count = count * sum(1 if is_in is True else cast(is_in, "int32") for is_in in inside)
+    return cast(count, "float32")

@@ -1,0 +1,73 @@
+"""The compile job: a graph without weights in, model.so and its facts out."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import onnx
+from tvm import relax, tirx
+from tvm.relax import _ffi_api as relax_api
+
+from pipeline.compiler import program_facts, protocol, relax_passes, workloads
+from pipeline.compiler.codegen import export, runtime_module
+from pipeline.compiler.fitting import Slot, fit_kernels, open_slots
+from pipeline.compiler.importer import import_graph
+from pipeline.compiler.kernel_nodes import convert_kernel_node, workload_of
+from pipeline.compiler.protocol import CompileRequest, CompileResult, Function
+from pipeline.compiler.schedules import schedules
+from pipeline.compiler.tvm_target import tvm_target
+
+
+def run(inputs: Path, outputs: Path) -> None:
+    request = msgspec.json.decode((inputs / protocol.REQUEST_FILE).read_bytes(), type=CompileRequest)
+    result = compile_graph(onnx.load(inputs / protocol.GRAPH_FILE), request, outputs)
+    (outputs / protocol.RESULT_FILE).write_bytes(msgspec.json.encode(result))
+
+
+def compile_graph(graph: onnx.ModelProto, request: CompileRequest, outputs: Path) -> CompileResult:
+    """Write model.so, and for a GPU its CUDA source, into `outputs`."""
+    platform = request.platform
+    target = tvm_target(platform)
+    with target:
+        imported = import_graph(graph, platform, {workloads.OP_TYPE: convert_kernel_node})
+        fused, origins = relax_passes.fuse(imported, {})
+        planned = relax_passes.plan_memory(fused)
+        program = relax_passes.lower_to_vm(planned)
+
+    functions = {
+        variable.name_hint: function
+        for variable, function in program.functions_items()
+        if isinstance(function, tirx.PrimFunc)
+    }
+    options = {name: schedules(function, platform, request.tuned) for name, function in functions.items()}
+    slots = open_slots(options, origins, platform)
+
+    gpu_code = None
+    if platform.gpu and any(slot.lowered.launches for slot in slots):
+        gpu_code = fit_kernels(slots, platform, platform.gpu)
+        (outputs / protocol.CUDA_SOURCE_FILE).write_text(gpu_code.source)
+
+    parts = [slot.lowered for slot in slots]
+    library = runtime_module(parts, platform, gpu_code.image if gpu_code else None)
+    bytecode = relax.ExecBuilder()
+    relax_api.VMCodeGen(bytecode, program)
+    export(relax_api.VMLink(bytecode, target, library, [], {}), outputs / protocol.LIBRARY_FILE, platform)
+
+    calls = program_facts.call_counts(planned)
+    called_by_functions = {name for part in parts for name in part.external_calls}
+    return CompileResult(
+        functions=tuple(_describe(slot, functions[slot.name], calls[slot.name]) for slot in slots),
+        kernels=gpu_code.kernels if gpu_code else (),
+        static=program_facts.is_static(planned) and not called_by_functions,
+        planned_bytes=program_facts.storage_bytes(planned)
+        + max((p.workspace_bytes for p in parts), default=0),
+        external_calls=tuple(sorted(program_facts.external_names(program) | called_by_functions)),
+    )
+
+
+def _describe(slot: Slot, function: Any, calls: int) -> Function:
+    workload = workload_of(function)
+    if workload is None:
+        return Function(slot.name, tuple(slot.nodes), calls)
+    key = workloads.workload_key(workload)
+    return Function(slot.name, tuple(slot.nodes), calls, workload.flops, key, slot.tuned)

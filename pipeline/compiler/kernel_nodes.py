@@ -1,0 +1,33 @@
+"""Brings a graph's Kernel nodes into Relax, as calls to functions that a rule fills in later."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+from tvm import relax
+
+from pipeline.compiler import workloads
+from pipeline.compiler.emit import Emitter, with_shapes
+from pipeline.tensors import TensorSpec
+
+_WORKLOAD_ATTRIBUTE = "jetship.workload"
+
+
+def convert_kernel_node(builder: Any, inputs: Sequence[Any], node: onnx.NodeProto, output: TensorSpec) -> Any:
+    (text,) = (attribute.s.decode() for attribute in node.attribute if attribute.name == "workload")
+    arguments = [builder.normalize(argument) for argument in inputs]
+    tensors = [([int(n) for n in x.ty.shape.values], str(x.ty.dtype)) for x in arguments]
+    tensors.append((list(output.shape), output.dtype))
+
+    code = Emitter()
+    for number, (_, dtype) in enumerate(tensors):
+        code.parameter(f"tensor{number}", 1, dtype)
+    placeholder = with_shapes(code.finish(), [shape for shape, _ in tensors])
+    name = workloads.workload_key(workloads.decode(text))
+    function = builder.add_func(placeholder.with_attr(_WORKLOAD_ATTRIBUTE, text), name)
+    return relax.call_tir(function, arguments, relax.TensorType(output.shape, output.dtype))
+
+
+def workload_of(function: Any) -> workloads.Workload | None:
+    text = function.attrs.get(_WORKLOAD_ATTRIBUTE)
+    return None if text is None else workloads.decode(str(text))

@@ -1,0 +1,47 @@
+"""Many schedules of GPU rules as one CUDA source, with the launches that try them."""
+
+import random
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.compiler.codegen import cuda_source
+from pipeline.compiler.lowering import lower
+from pipeline.compiler.schedules import rule_for
+from pipeline.compiler.tvm_target import tvm_target
+from tests.support.workloads import assert_close, example
+
+
+@dataclass
+class Trial:
+    label: str
+    workload: object
+    launch: tuple  # kernel, grid, block, arguments, dynamic shared memory
+    output: np.ndarray
+    expected: np.ndarray
+
+    def check(self):
+        try:
+            assert_close(self.workload, self.output, self.expected)
+        except AssertionError as error:
+            raise AssertionError(f"{self.label}: {error}") from None
+
+
+def trials_of(workloads, platform, others, seed=0):
+    """The default schedule of each workload and a seeded choice of `others`: (source, trials)."""
+    choose = random.Random(seed)
+    parts, trials = [], []
+    for name, workload in workloads.items():
+        rule = rule_for(workload, platform)
+        default, *rest = rule.candidates(workload, platform)
+        inputs, expected = example(workload)
+        for knobs in [default, *choose.sample(rest, min(others, len(rest)))]:
+            function = rule.build(workload, platform, knobs)
+            parts.append(lower(f"trial{len(parts)}", function, tvm_target(platform)))
+            (at,), (kernel,) = parts[-1].launches, parts[-1].device.functions.values()
+            output = np.full_like(expected, np.nan)
+            arrays = {f"{p.name}_ptr": x for p, x in zip(function.params, [*inputs, output], strict=True)}
+            arguments = [arrays[parameter.name] for parameter in kernel.params]
+            launch = at.kernel, at.grid, at.block, arguments, at.dynamic_shared
+            trials.append(Trial(f"{name} {knobs}", workload, launch, output, expected))
+    return cuda_source(parts, platform), trials
