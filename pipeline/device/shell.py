@@ -4,7 +4,7 @@ import re
 import secrets
 import shlex
 
-from pipeline.device.transport import Completed
+from pipeline.device.transport import Completed, Listener
 
 # Both go through the login shell in single quotes. fish and tcsh read those as sh does only while
 # they hold no quote, backslash, newline or "!", so the script itself travels on standard input.
@@ -37,6 +37,7 @@ class _MarkedStream:
     def __init__(self, mark: str) -> None:
         self._mark = mark.encode()
         self._marks: list[int] = []
+        self._told = 0
         self.data = bytearray()
 
     def add(self, chunk: bytes) -> None:
@@ -59,6 +60,15 @@ class _MarkedStream:
         start = self._marks[0] + len(self._mark) if self.opened else 0
         return bytes(self.data[start : self._marks[1] if self.closed else None])
 
+    def news(self) -> bytes:
+        """What has come inside the marks since the last call, less what may be the start of a mark."""
+        if not self.opened:
+            return b""
+        held = max(size for size in range(len(self._mark)) if self.data.endswith(self._mark[:size]))
+        start = max(self._told, self._marks[0] + len(self._mark))
+        self._told = self._marks[1] if self.closed else len(self.data) - held
+        return bytes(self.data[start : self._told])
+
     def trailer(self, size: int) -> bytes:
         if not self.closed:
             return b""
@@ -73,8 +83,9 @@ class Frame:
     none after a signal), and show that it has ended even when it leaves a daemon holding the streams.
     """
 
-    def __init__(self) -> None:
-        self._nonce = secrets.token_hex(12)
+    def __init__(self, on_stdout: Listener | None = None) -> None:
+        self._on_stdout = on_stdout
+        self._nonce = f"_{secrets.token_hex(12)}"
         self._stdout = _MarkedStream(f"{self._nonce}O")
         self._stderr = _MarkedStream(f"{self._nonce}E")
 
@@ -86,6 +97,8 @@ class Frame:
     def add(self, stdout: bytes, stderr: bytes) -> None:
         self._stdout.add(stdout)
         self._stderr.add(stderr)
+        if self._on_stdout and (news := self._stdout.news()):
+            self._on_stdout(news)
 
     @property
     def started(self) -> bool:

@@ -1,8 +1,10 @@
 """The little that jetship needs of a connection to a device."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
+
+Listener = Callable[[bytes], None]
 
 
 @dataclass(frozen=True)
@@ -13,9 +15,17 @@ class Completed:
 
 
 class Transport(Protocol):
-    def run(self, script: str, *, timeout: float, stdin: Iterable[bytes] | None = None) -> Completed:
+    def run(
+        self,
+        script: str,
+        *,
+        timeout: float,
+        stdin: Iterable[bytes] | None = None,
+        on_stdout: Listener | None = None,
+    ) -> Completed:
         """Run a POSIX shell script, whatever the login shell is.
 
+        `stdin` is read from another thread, and may block. `on_stdout` gets output as it arrives.
         Raises LinkError when the link is lost or silent, or when `timeout` seconds pass with no
         byte moving either way.
         """

@@ -7,10 +7,11 @@ from dataclasses import replace
 from pipeline.config.types import Host, Target
 from pipeline.device.connect import connect
 from pipeline.device.transport import Transport
+from pipeline.progress import Reporter
 
 
 @contextmanager
-def open_host(host: Host, target: Target) -> Iterator[Transport]:
+def open_host(host: Host, target: Target, reporter: Reporter | None = None) -> Iterator[Transport]:
     with ExitStack() as stack:
         ssh_config = target.ssh_config
         if host.kind == "sim":
@@ -18,4 +19,4 @@ def open_host(host: Host, target: Target) -> Iterator[Transport]:
 
             server, ssh_config = stack.enter_context(running_board(host.name, target))
             host = replace(server, spec=host.spec)
-        yield stack.enter_context(closing(connect(host, ssh_config)))
+        yield stack.enter_context(closing(connect(host, ssh_config, reporter)))

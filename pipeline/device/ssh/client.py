@@ -6,7 +6,7 @@ from pipeline.device.exchange import cut_short, exchange
 from pipeline.device.process import ProcessSession
 from pipeline.device.shell import Frame
 from pipeline.device.ssh.settings import Settings
-from pipeline.device.transport import Completed
+from pipeline.device.transport import Completed, Listener
 from pipeline.errors import LinkError
 
 _SSH_FAILED = 255
@@ -28,8 +28,15 @@ class ClientTransport:
         self._command = [program, "-T", "-a", "-x", *flags, *settings.ssh_arguments()]
         self.reconnect()
 
-    def run(self, script: str, *, timeout: float, stdin: Iterable[bytes] | None = None) -> Completed:
-        where, frame = self._settings.host.spec, Frame()
+    def run(
+        self,
+        script: str,
+        *,
+        timeout: float,
+        stdin: Iterable[bytes] | None = None,
+        on_stdout: Listener | None = None,
+    ) -> Completed:
+        where, frame = self._settings.host.spec, Frame(on_stdout)
         session = ProcessSession([*self._command, frame.command])
         completed = exchange(session, frame, script, where=where, timeout=timeout, stdin=stdin)
         if completed is not None:

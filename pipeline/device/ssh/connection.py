@@ -14,10 +14,12 @@ from pipeline.config.types import Host
 from pipeline.device.ssh.host_keys import HostKeys
 from pipeline.device.ssh.known_hosts import PublicKey
 from pipeline.device.ssh.login import Login
+from pipeline.device.ssh.prompts import Prompter
 from pipeline.device.ssh.settings import Settings, resolve
 from pipeline.device.ssh.streams import open_proxy, open_tcp, unreachable
 from pipeline.device.ssh.watchdog import Stream, WatchedStream
 from pipeline.errors import InputError, LinkError
+from pipeline.progress import Reporter
 
 MOST_JUMPS = 8
 LINK_FAILURES = (paramiko.SSHException, EOFError, OSError)
@@ -38,11 +40,11 @@ class Connection:
         return any(stream.went_silent for stream in self.streams)
 
 
-def dial(settings: Settings, stack: ExitStack) -> Connection:
+def dial(settings: Settings, reporter: Reporter, stack: ExitStack) -> Connection:
     """Everything opened on the way is closed by `stack`."""
     connection = None
     for hop in _route(settings, MOST_JUMPS):
-        connection = _dial_hop(hop, connection, stack)
+        connection = _dial_hop(hop, connection, reporter, stack)
     assert connection is not None
     return connection
 
@@ -71,7 +73,9 @@ def _jump_host(text: str) -> Host:
     return Host(f"jump host {text}", "ssh", match["ip"] or match["name"], match["user"], port)
 
 
-def _dial_hop(settings: Settings, jump: Connection | None, stack: ExitStack) -> Connection:
+def _dial_hop(
+    settings: Settings, jump: Connection | None, reporter: Reporter, stack: ExitStack
+) -> Connection:
     known = HostKeys(settings)
     stream: Stream
     complaints: Callable[[], str] = str
@@ -87,7 +91,9 @@ def _dial_hop(settings: Settings, jump: Connection | None, stack: ExitStack) -> 
     stack.callback(transport.close)
     try:
         trusted = known.check(*_handshake(transport, settings, known))
-        Login(transport, settings, trusted).run()
+        if not trusted:
+            reporter.warn(f"The host key of {settings.host.spec} has changed, and ssh_config accepts that.")
+        Login(transport, settings, Prompter(reporter, settings.flag("batchmode")), trusted).run()
     except IncompatiblePeer as error:
         raise LinkError(
             "ssh-incompatible",

@@ -151,12 +151,13 @@ class HostKeys:
         )
 
     def _changed(self, key: PublicKey, recorded: Entry) -> LinkError:
+        forget = shlex.join(["ssh-keygen", "-f", recorded.source, "-R", self._name])
         return LinkError(
             "host-key-changed",
-            f"The host key of {self._settings.host.spec} has changed. It is now {key.kind} {key.fingerprint}, "
-            f"but {recorded.source}:{recorded.line} has {recorded.key.kind} {recorded.key.fingerprint}.",
+            f"The host key of {self._settings.host.spec} has changed to {key.kind} {key.fingerprint}: "
+            f"{recorded.source}:{recorded.line} has {recorded.key.kind} {recorded.key.fingerprint}.",
             "Another machine may be answering in its place. If the device was reflashed, run "
-            f"`{shlex.join(['ssh-keygen', '-f', recorded.source, '-R', self._name])}` and log in once with ssh.",
+            f"`{forget}` and log in once with ssh.",
         )
 
     def _unverifiable(self, reason: str) -> LinkError:

@@ -83,7 +83,9 @@ class _Agent(AgentSSH):
         self._socket.close()
 
 
-def offers(settings: Settings, notes: list[str]) -> Iterator[tuple[str, paramiko.PKey]]:
+def offers(
+    settings: Settings, prompter: prompts.Prompter, notes: list[str]
+) -> Iterator[tuple[str, paramiko.PKey]]:
     """Labelled keys, those that need no passphrase first. `notes` gains why a file was of no use."""
     files = settings.paths("identityfile")
     certificates = [
@@ -93,7 +95,7 @@ def offers(settings: Settings, notes: list[str]) -> Iterator[tuple[str, paramiko
     ]
     seen = set()
     with closing(_Agent(_agent_path(settings))) as agent:
-        for identity in _identities(settings, files, agent.identities(), notes):
+        for identity in _identities(settings, prompter, files, agent.identities(), notes):
             certified = [
                 Identity(f"{identity.label} with its certificate", certificate, identity.signer)
                 for certificate in certificates
@@ -106,7 +108,7 @@ def offers(settings: Settings, notes: list[str]) -> Iterator[tuple[str, paramiko
 
 
 def _identities(
-    settings: Settings, files: list[Path], held: list[Identity], notes: list[str]
+    settings: Settings, prompter: prompts.Prompter, files: list[Path], held: list[Identity], notes: list[str]
 ) -> Iterator[Identity]:
     public = {file: _public_half(file) for file in files}
     named = [identity for identity in held if _subject(identity.public) in public.values()]
@@ -129,7 +131,7 @@ def _identities(
         except (ValueError, UnsupportedAlgorithm):
             notes.append(f"{file} is not an RSA, ECDSA or Ed25519 private key")
     for file in locked:
-        if key := _unlock(file, settings):
+        if key := _unlock(file, settings, prompter):
             yield _identity(file, key)
         else:
             notes.append(f"{file} is encrypted, and no right passphrase was given")
@@ -139,26 +141,26 @@ def _identity(file: Path, key: paramiko.PKey) -> Identity:
     return Identity(str(file), PublicKey(key.asbytes()), key)
 
 
-def _unlock(file: Path, settings: Settings) -> paramiko.PKey | None:
+def _unlock(file: Path, settings: Settings, prompter: prompts.Prompter) -> paramiko.PKey | None:
     content = file.read_bytes()
     with prompts.one_at_a_time:
         if content in _unlocked:
             return _unlocked[content]
-        for passphrase in _passphrases(file, settings):
+        for passphrase in _passphrases(file, settings, prompter):
             with suppress(ValueError, TypeError, UnsupportedAlgorithm):
                 _unlocked[content] = _load(content, passphrase.encode())
                 break
-        if prompts.can_ask() and not settings.flag("batchmode"):
+        if prompter.available:
             _unlocked.setdefault(content, None)  # The user has passed on it: do not ask for each host.
         return _unlocked.get(content)
 
 
-def _passphrases(file: Path, settings: Settings) -> Iterator[str]:
+def _passphrases(file: Path, settings: Settings, prompter: prompts.Prompter) -> Iterator[str]:
     if given := os.environ.get(prompts.PASSPHRASE_VARIABLE):
         yield given
-    if prompts.can_ask() and not settings.flag("batchmode"):
+    if prompter.available:
         for _ in range(settings.number("numberofpasswordprompts", 3)):
-            if not (typed := prompts.ask(f"Passphrase for {file} (empty to skip): ")):
+            if not (typed := prompter.ask(f"Passphrase for {file} (empty to skip): ")):
                 return
             yield typed
 

@@ -35,6 +35,7 @@ class LoginRefusedError(LinkError):
 class Login:
     transport: paramiko.Transport
     settings: Settings
+    prompter: prompts.Prompter
     trusted: bool  # False after a changed host key, when ssh too keeps passwords to itself.
     methods: list[str] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
@@ -69,10 +70,6 @@ class Login:
     def _account(self) -> tuple[str, str, int]:
         return self.settings.user, self.settings.hostname, self.settings.port
 
-    @property
-    def _may_ask(self) -> bool:
-        return prompts.can_ask() and not self.settings.flag("batchmode")
-
     def _usable(self) -> list[str]:
         order = (self.settings.text("preferredauthentications") or ",".join(_SWITCHES)).split(",")
         return [
@@ -100,19 +97,21 @@ class Login:
         return self.transport.is_active()
 
     def _key_attempts(self) -> Iterator[Attempt]:
-        for label, key in offers(self.settings, self.notes):
+        for label, key in offers(self.settings, self.prompter, self.notes):
             yield label, partial(self.transport.auth_publickey, self.settings.user, key)
 
     def _passwords(self) -> Iterator[str | None]:
         """The password already at hand, then None for each time that the user may be asked."""
         if known := _accepted.get(self._account) or os.environ.get(prompts.PASSWORD_VARIABLE):
             yield known
-        if self._may_ask:
+        if self.prompter.available:
             yield from [None] * self.settings.number("numberofpasswordprompts", 3)
 
     def _password_attempts(self) -> Iterator[Attempt]:
         for known in self._passwords():
-            typed = known or prompts.ask(f"Password for {self.settings.user}@{self.settings.hostname}: ")
+            typed = known or self.prompter.ask(
+                f"Password for {self.settings.user}@{self.settings.hostname}: "
+            )
             if not typed:
                 return
             self._password = typed
@@ -136,9 +135,11 @@ class Login:
             is_password = not echoed and not self._answered
             if is_password and known:
                 answer = known
-            elif self._may_ask:
+            elif self.prompter.available:
                 heading = "".join(f"{line}\n" for line in (title, text) if line)
-                answer = prompts.ask(f"{heading}({self.settings.user}@{self.settings.hostname}) {question}")
+                answer = self.prompter.ask(
+                    f"{heading}({self.settings.user}@{self.settings.hostname}) {question}"
+                )
             else:
                 answer = ""
                 self.notes.append(f"nobody was there to answer {question.strip()!r}")

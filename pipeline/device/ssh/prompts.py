@@ -3,8 +3,9 @@
 import getpass
 import os
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+from pipeline.progress import Reporter
 
 PASSWORD_VARIABLE = "JETSHIP_SSH_PASSWORD"
 PASSPHRASE_VARIABLE = "JETSHIP_SSH_PASSPHRASE"
@@ -12,26 +13,28 @@ PASSPHRASE_VARIABLE = "JETSHIP_SSH_PASSPHRASE"
 # Hosts connect in parallel, but there is one terminal.
 one_at_a_time = threading.RLock()
 
-# Whoever animates the terminal replaces this, to hold still while the user types.
-quiet_terminal: Callable[[], AbstractContextManager[object]] = nullcontext
 
+@dataclass(frozen=True)
+class Prompter:
+    reporter: Reporter
+    batch_mode: bool
 
-def can_ask() -> bool:
-    try:
-        terminal = os.open("/dev/tty", os.O_RDWR | os.O_NOCTTY)
-    except OSError:
-        return False
-    try:
-        return os.tcgetpgrp(terminal) == os.getpgrp() and not os.environ.get("CI")
-    finally:
-        os.close(terminal)
-
-
-def ask(question: str) -> str:
-    """The user's answer, typed unseen. Empty if they give none."""
-    printable = "".join(character for character in question if character.isprintable() or character == "\n")
-    with one_at_a_time, quiet_terminal():
+    @property
+    def available(self) -> bool:
+        """Whether someone is at the terminal. In CI or in the background, a question would only hang."""
+        if self.batch_mode or os.environ.get("CI"):
+            return False
         try:
-            return getpass.getpass(printable)
-        except EOFError:
-            return ""
+            with open("/dev/tty", "rb", buffering=0) as terminal:  # noqa: PTH123
+                return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+        except OSError:
+            return False
+
+    def ask(self, question: str) -> str:
+        """The answer, typed unseen. Empty if there is none."""
+        printable = "".join(c for c in question if c.isprintable() or c == "\n")
+        with one_at_a_time, self.reporter.paused():
+            try:
+                return getpass.getpass(printable)
+            except EOFError:
+                return ""

@@ -14,17 +14,18 @@ from pipeline.device.ssh.client import ClientTransport
 from pipeline.device.ssh.connection import LINK_FAILURES, dial
 from pipeline.device.ssh.login import LoginRefusedError
 from pipeline.device.ssh.settings import Settings, resolve, ssh_client
-from pipeline.device.transport import Completed, Transport
+from pipeline.device.transport import Completed, Listener, Transport
 from pipeline.errors import LinkError
+from pipeline.progress import Reporter
 
 _PACKET = 32768 - 64  # The most that paramiko sends at once to OpenSSH.
 _READ = 1 << 20
 
 
-def open_ssh(host: Host, config: Path | None) -> Transport:
+def open_ssh(host: Host, config: Path | None, reporter: Reporter) -> Transport:
     settings = resolve(host, config)
     try:
-        return SshTransport(settings)
+        return SshTransport(settings, reporter)
     except LinkError as error:
         program = ssh_client()
         if program is None or not _client_may_do_better(settings, error):
@@ -98,13 +99,21 @@ class _ChannelSession:
 
 
 class SshTransport:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, reporter: Reporter) -> None:
+        self._reporter = reporter
         self._settings = settings
         self._open = ExitStack()
         self.reconnect()
 
-    def run(self, script: str, *, timeout: float, stdin: Iterable[bytes] | None = None) -> Completed:
-        where, frame = self._settings.host.spec, Frame()
+    def run(
+        self,
+        script: str,
+        *,
+        timeout: float,
+        stdin: Iterable[bytes] | None = None,
+        on_stdout: Listener | None = None,
+    ) -> Completed:
+        where, frame = self._settings.host.spec, Frame(on_stdout)
         try:
             channel = self._connection.transport.open_session(timeout=2 * self._settings.silent_seconds)
             channel.exec_command(frame.command)
@@ -121,7 +130,7 @@ class SshTransport:
     def reconnect(self) -> None:
         self.close()
         with ExitStack() as stack:
-            self._connection = dial(self._settings, stack)
+            self._connection = dial(self._settings, self._reporter, stack)
             self._open = stack.pop_all()
 
     def close(self) -> None:
