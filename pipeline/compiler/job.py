@@ -46,6 +46,7 @@ def compile_graph(graph: onnx.ModelProto, request: CompileRequest, outputs: Path
     if platform.gpu and any(slot.lowered.launches for slot in slots):
         gpu_code = fit_kernels(slots, platform, platform.gpu)
         (outputs / protocol.CUDA_SOURCE_FILE).write_text(gpu_code.source)
+        (outputs / protocol.DEVICE_CODE_FILE).write_bytes(gpu_code.image)
 
     parts = [slot.lowered for slot in slots]
     library = runtime_module(parts, platform, gpu_code.image if gpu_code else None)

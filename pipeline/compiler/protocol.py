@@ -10,6 +10,7 @@ GRAPH_FILE = "graph.onnx"
 RESULT_FILE = "result.json"
 LIBRARY_FILE = "model.so"
 CUDA_SOURCE_FILE = "kernels.cu"
+DEVICE_CODE_FILE = "kernels.bin"  # The PTX or cubin that model.so embeds.
 
 Knobs = dict[str, int]
 

@@ -1,7 +1,6 @@
 """The job that builds the runtime for the target's CPU. Importing this does not import tvm."""
 
 import shutil
-import tempfile
 from pathlib import Path
 
 from pipeline.compiler.tools import current_tools
@@ -10,7 +9,8 @@ from pipeline.runtime.recipe import build_runtime
 
 def run(inputs: Path, outputs: Path) -> None:
     tools = current_tools()
-    with tempfile.TemporaryDirectory() as libraries:
-        for library in tools.runtime_libraries:
-            shutil.copy(library, libraries)
-        build_runtime(list(tools.cxx), tools.includes, Path(libraries), outputs)
+    libraries = outputs / "lib"
+    libraries.mkdir()
+    for library in tools.runtime_libraries:
+        shutil.copyfile(library, libraries / library.name)
+    build_runtime(list(tools.cxx), tools.includes, libraries, outputs)

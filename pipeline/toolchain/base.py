@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Protocol
 
+from pipeline.hardware import Platform
 from pipeline.progress import Reporter
 
 
@@ -16,8 +17,15 @@ class Toolchain(Protocol):
         """A hash of the tools, for cache keys. Known without building the toolchain."""
 
     @property
+    def host_identity(self) -> str:
+        """As `identity`, without the CUDA compiler."""
+
+    @property
     def description(self) -> str:
         """What it consists of, for the user."""
+
+    def reachable(self, platform: Platform) -> Platform:
+        """The platform that its output runs on, when asked for `platform`."""
 
     def is_current(self) -> bool:
         """Whether `ensure` has nothing to build. Changes nothing."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from pipeline.errors import BuildError
+from pipeline.hardware import Platform
 from pipeline.progress import Reporter
 from pipeline.toolchain.layers import install_layer, layer_prefix
 from pipeline.toolchain.process import run_job
@@ -25,8 +26,15 @@ class NativeToolchain:
         return self.stack.identity
 
     @property
+    def host_identity(self) -> str:
+        return self.stack.host_identity
+
+    @property
     def description(self) -> str:
         return ", ".join(layer.name for layer in self.stack.layers)
+
+    def reachable(self, platform: Platform) -> Platform:
+        return platform
 
     def is_current(self) -> bool:
         return all(layer_prefix(layer).is_dir() for layer in self.stack.layers)

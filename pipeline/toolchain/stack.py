@@ -31,6 +31,10 @@ class Stack:
     def identity(self) -> str:
         return digest([layer.key for layer in self.layers])
 
+    @property
+    def host_identity(self) -> str:
+        return digest(self.host.key)
+
     def interpreter(self, locate: Locate) -> str:
         return str(locate(self.python) / "bin" / "python")
 

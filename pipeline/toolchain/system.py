@@ -7,22 +7,23 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
 from pipeline.compiler.tools import Tools, find_cuda
-from pipeline.config.tables import dotted
+from pipeline.config.tables import OLDEST_GLIBC, dotted
 from pipeline.errors import BuildError
 from pipeline.hardware import Gpu, Platform
 from pipeline.progress import Reporter
 from pipeline.toolchain.jobs import job_environment
+from pipeline.toolchain.native import machine_glibc
 from pipeline.toolchain.pins import digest, load_layer
 from pipeline.toolchain.process import run_job
 from pipeline.toolchain.stack import can_target
 
-_OLDEST_GCC = 10  # TVM's headers are C++20.
+_OLDEST_GCC = 11  # TVM's headers are C++20.
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,19 @@ class SystemToolchain:
 
     @property
     def identity(self) -> str:
-        return digest(self._installed, os.confstr("CS_GNU_LIBC_VERSION"))
+        return digest(self._installed, machine_glibc())
+
+    @property
+    def host_identity(self) -> str:
+        return digest(self._installed.tools.cxx, self._installed.versions[:3], machine_glibc())
 
     @property
     def description(self) -> str:
         return ", ".join(self._installed.versions)
+
+    def reachable(self, platform: Platform) -> Platform:
+        """The installed g++ links against this machine's glibc. A target that names one keeps it."""
+        return replace(platform, glibc=machine_glibc()) if platform.glibc == OLDEST_GLIBC else platform
 
     def is_current(self) -> bool:
         return True

@@ -1,0 +1,130 @@
+"""From a model to a checked bundle, step by step. An unchanged build is one look in the cache."""
+
+import importlib.metadata
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pipeline.bundle.manifest import FORMAT, Manifest
+from pipeline.bundle.read import Bundle, open_bundle
+from pipeline.cache import cache_path, cached_folder
+from pipeline.compiler.protocol import CompileRequest, Knobs
+from pipeline.config.types import Model, Target
+from pipeline.errors import BuildError
+from pipeline.model.source import fingerprint
+from pipeline.progress import Reporter
+from pipeline.release.parts import build_runtime, compile_graph
+from pipeline.toolchain.base import Toolchain
+from pipeline.toolchain.choose import choose_toolchain
+from pipeline.toolchain.pins import digest
+from pipeline.toolchain.sources import source_digest
+
+_BUNDLE_FILE = "bundle.tar"
+_SOURCES = ("bundle", "checks", "compiler", "config", "graph", "model", "release", "runtime", "toolchain")
+_LIBRARIES = ("onnx", "onnx-ir", "onnxruntime")
+
+
+@dataclass(frozen=True)
+class Built:
+    bundle: Bundle
+    toolchain: str  # Its kind.
+    compiled: bool  # Whether kernels were compiled in this run.
+
+
+def build(
+    target: Target,
+    model: Model,
+    toolchain_kind: str | None,
+    reporter: Reporter,
+    tuned: Mapping[str, Knobs] | None = None,
+) -> Built:
+    toolchain = choose_toolchain(target.platform, toolchain_kind)
+    reporter.info(f"Toolchain: {toolchain.kind} ({toolchain.description})")
+    request = CompileRequest(toolchain.reachable(target.platform), dict(tuned or {}))
+    compiled = False
+
+    def fill(folder: Path) -> None:
+        nonlocal compiled
+        compiled = _make_bundle(target.name, model, request, toolchain, folder / _BUNDLE_FILE, reporter)
+
+    try:
+        key = _bundle_key(target.name, model, request, toolchain, reporter)
+        folder, fresh = cached_folder("bundles", key, fill)
+    except OSError as error:
+        raise BuildError(
+            "cache-unwritable",
+            f"Could not write the build's files: {error}",
+            f"Make room in {cache_path()} and the temporary folder, or set JETSHIP_CACHE to another folder.",
+        ) from error
+    bundle = open_bundle(folder / _BUNDLE_FILE)
+    if not fresh:
+        reporter.info(f"{model.name} for {target.name} is unchanged: release {bundle.release}")
+    return Built(bundle, toolchain.kind, compiled)
+
+
+def _bundle_key(
+    target_name: str, model: Model, request: CompileRequest, toolchain: Toolchain, reporter: Reporter
+) -> str:
+    settings = replace(model, path="", samples=(), inputs=dict(model.inputs))  # Files count by content.
+    makers = (toolchain.identity, source_digest(*_SOURCES), *map(importlib.metadata.version, _LIBRARIES))
+    return digest(target_name, settings, fingerprint(model, reporter), request, makers)
+
+
+def _make_bundle(
+    target_name: str,
+    model: Model,
+    request: CompileRequest,
+    toolchain: Toolchain,
+    out: Path,
+    reporter: Reporter,
+) -> bool:
+    """Whatever can refuse the model comes before the toolchain, which may take minutes."""
+    # These bring in onnx, ONNX Runtime and NumPy, which an unchanged build does without.
+    from pipeline.bundle.write import write_bundle
+    from pipeline.graph.prepare import prepare
+    from pipeline.model.load import load_model
+    from pipeline.model.reference import reference_samples, tolerance_for
+    from pipeline.release import assemble
+
+    with reporter.step(f"Load {model.name}"):
+        loaded = load_model(model, reporter)
+    with reporter.step("Prepare the graph"):
+        prepared = prepare(loaded, request.platform, model.precision)
+    with reporter.step("Compute the reference outputs"):
+        samples = reference_samples(loaded, model)
+    with reporter.step(f"Set up the {toolchain.kind} toolchain"):
+        toolchain.ensure(reporter)
+    with reporter.step(f"Compile for {target_name}"):
+        compiled = compile_graph(prepared.graph, request, toolchain, reporter)
+    with reporter.step("Build the runtime"):
+        runtime = build_runtime(toolchain, reporter)
+    with reporter.step("Bundle"), tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+        folder = Path(scratch)
+        assemble.write_code(folder, compiled, runtime)
+        manifest = Manifest(
+            format=FORMAT,
+            model=model.name,
+            target=target_name,
+            platform=request.platform,
+            inputs=loaded.inputs,
+            outputs=prepared.outputs,
+            weights=assemble.write_weights(folder, prepared.weights),
+            samples=assemble.write_samples(folder, samples),
+            tolerance=tolerance_for(loaded, model),
+            compiled=compiled.result,
+        )
+        assemble.write_manifest(folder, manifest)
+        bundle = write_bundle(folder, out)
+    with reporter.step(f"Check against {target_name}"):
+        _check(bundle, reporter)
+    return compiled.fresh
+
+
+def _check(bundle: Bundle, reporter: Reporter) -> None:
+    from pipeline.checks.finding import enforce
+    from pipeline.checks.inspect import inspect_bundle
+    from pipeline.checks.target import check_target
+
+    facts = inspect_bundle(bundle.manifest, bundle.read, bundle.files)
+    enforce(check_target(facts, bundle.manifest.platform), reporter)

@@ -1,0 +1,16 @@
+"""Also loaded on offline GPU hosts, so it imports nothing of paramiko, docker or rattler."""
+
+import pytest
+
+from tests.support import parts
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not parts.has_gpu():
+            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+
+
+@pytest.fixture(scope="session")
+def docker_engine():
+    return parts.require_docker()
