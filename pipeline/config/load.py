@@ -16,7 +16,9 @@ from pipeline.config.target_strings import Warn
 from pipeline.config.text import read_text
 from pipeline.config.types import Host, Model, Project, Target
 
-DEPLOY_KEYS = ("hosts", "root", "models", "ssh_config", "keep", "after_activate", "health_check")
+COMMAND_KEYS = ("after_activate", "health_check")
+COUNT_KEYS = {"keep": 1000, "smoke_timeout": 86400, "hook_timeout": 86400}  # Each with its largest value.
+DEPLOY_KEYS = ("hosts", "root", "models", "ssh_config", *COMMAND_KEYS, *COUNT_KEYS)
 TARGET_KEYS = (*PLATFORM_KEYS, *DEPLOY_KEYS)
 
 
@@ -46,18 +48,16 @@ def _target(name: str, field: Field, models: Mapping[str, Model], warn: Warn) ->
         raise field.error(f"{name} stands where a target's name should.", "Indent it under its target.")
     keys = field.keys(TARGET_KEYS, "board: jetson-nano")
     resolved = _platform(field, keys, warn)
-    optional: dict[str, Any] = {
-        key: keys[key].text() for key in ("after_activate", "health_check") if key in keys
-    }
+    optional: dict[str, Any] = {key: keys[key].text() for key in COMMAND_KEYS if key in keys}
     if "hosts" in keys:
         optional["hosts"] = _hosts(keys["hosts"], warn)
     if "root" in keys:
         optional["root"] = _root(keys["root"])
     if "ssh_config" in keys:
         optional["ssh_config"] = keys["ssh_config"].file_path()
-    if "keep" in keys:
-        with keys["keep"].blamed():
-            optional["keep"] = read_count("keep", keys["keep"].text(), 1, 1000)
+    for key in COUNT_KEYS.keys() & keys:
+        with keys[key].blamed():
+            optional[key] = read_count(key, keys[key].text(), 1, COUNT_KEYS[key])
     chosen = _chosen_models(keys["models"], models) if "models" in keys else tuple(models.values())
     return Target(name, resolved.platform, chosen, board=resolved.board, jetpack=resolved.jetpack, **optional)
 

@@ -7,6 +7,9 @@ from pipeline.hardware import LaunchLimits, Version
 AARCH64 = "aarch64-linux-gnu"
 X86_64 = "x86_64-linux-gnu"
 OLDEST_GLIBC = (2, 27)  # What TVM's prebuilt runtime libraries need.
+OLDEST_GLIBCXX = (3, 4, 22)
+# The libstdc++ of the Ubuntu release that has each glibc.
+GLIBCXX_WITH_GLIBC = {(2, 27): (3, 4, 25), (2, 31): (3, 4, 28), (2, 35): (3, 4, 30), (2, 39): (3, 4, 33)}
 DEFAULT_CUDA = (12, 2)  # For a desktop GPU, unless its architecture is newer than that.
 KIB = 1024
 
