@@ -52,10 +52,6 @@ do_install() {
     say "$model $release is live at $home/current."
 }
 
-do_deploy() {
-    install_release stage_from_client
-}
-
 # Says whether a deploy is needed, and after a lost link, what became of the last one.
 do_survey() {
     [ -d "$home" ] || return 0
@@ -102,6 +98,7 @@ do_rollback() {
     [ -n "$release" ] ||
         fail 4 nothing-to-roll-back "$(id_of "$live") is the only release of $model that has been live here." \
             "Deploy an earlier bundle with --bundle."
+    answer aim "$release"
     confirm_live && return
     find_kept "$release" ||
         fail 4 nothing-to-roll-back "Release $release of $model is damaged, or no longer on the device." \
@@ -119,7 +116,7 @@ do_status() {
     answer previous "$(id_of "$previous")"
     [ -z "$live" ] || ! is_intact "$live" || answer intact yes
     if [ -L pending ] && [ "$(readlink pending)" != "${live:-none}" ]; then answer unfinished yes; fi
-    flock -n 9 9<. || answer holder "$(cut -f2 holder 2>/dev/null)"
+    flock -n 9 9<. || answer holder "$(cut -sf2 holder 2>/dev/null)"
     for folder in releases/*; do
         [ ! -d "$folder" ] || answer kept "$(id_of "$folder")"
     done

@@ -33,7 +33,7 @@ wait_for_lock() {
     give_up=$((now + lock_wait))
     told=
     until flock -n 9; do
-        holder=$(cut -f2 holder 2>/dev/null)
+        holder=$(cut -sf2 holder 2>/dev/null)
         if [ -n "$holder" ] && [ -z "$told" ]; then
             told=yes
             answer waiting "$holder"
@@ -56,17 +56,18 @@ take_lock() {
         # shellcheck disable=SC3013
         [ . -ef "$home" ] && locked=yes
     done
-    last_holder=$(cat holder 2>/dev/null)
-    # Allowed to fail: a full or read-only disk must not stop a smoke test or a rollback.
-    { printf '%s\n' "$signature" >holder; } 2>/dev/null
     read_links
+    refuse_newer_format
+    last_holder=$(head -n 1 holder 2>/dev/null)
+    # Allowed to fail: a full or read-only disk must not stop a smoke test or a rollback.
+    { printf '%s\n' "$signature" $$ >holder; } 2>/dev/null
 }
 
 # Runs at every exit.
 clean_up() {
     trap '' TERM INT HUP
-    # shellcheck disable=SC2086
-    [ -z "$worker$watcher" ] || kill $worker $watcher 2>/dev/null
+    [ -z "$worker" ] || kill "$worker" 2>/dev/null
+    stop_watching
     if [ -n "$locked" ]; then
         [ -z "$staging_is_waste" ] || rm -rf staging
         # After an unfinished switch the next run needs it, to write the history.
@@ -89,6 +90,12 @@ wait_for_worker() {
     set -- $?
     worker=
     return "$1"
+}
+
+# KILL, since a subshell that has only just started can miss any other signal.
+stop_watching() {
+    [ -z "$watcher" ] || { kill -KILL "$watcher" && wait "$watcher"; } 2>/dev/null
+    watcher=
 }
 
 # Stops the installer when the client's heartbeats on descriptor 3 end, or pause for too long.

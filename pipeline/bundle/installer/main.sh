@@ -85,11 +85,15 @@ main() {
     # A handler, since an ignored signal would stay ignored in the user's service.
     trap : PIPE
     case $action in
-        install | deploy | survey | smoke | rollback | status) "do_$action" ;;
+        install) do_install ;;
+        deploy) install_release stage_from_client ;;
+        survey) do_survey ;;
+        smoke) do_smoke ;;
+        rollback) do_rollback ;;
+        status) do_status ;;
         *) usage "There is no action $action." ;;
     esac
     answer finished yes
-    exit 0
 }
 
 main "$@"

@@ -52,7 +52,7 @@ receive_files() {
             *) stop ;;
         esac
     done
-    kill "$watcher"
+    stop_watching
     answer received yes
 }
 

@@ -12,13 +12,19 @@ run_smoke() {
     open_capture
     read_uptime
     started=$now
-    timeout -s KILL "$smoke_timeout" "$home/$1/run" smoke >&7 2>&7 3<&- 8<&- 9<&- &
+    (
+        # Where the application will look for compiled PTX, if it cannot use ~/.nv.
+        [ -w "${HOME-}" ] || export CUDA_CACHE_PATH="${CUDA_CACHE_PATH:-$home/cuda-cache}"
+        exec timeout -s KILL "$smoke_timeout" "$home/$1/run" smoke \
+            --timeout "$smoke_timeout" --load-timeout "$smoke_timeout" >&7 2>&7 3<&- 8<&- 9<&-
+    ) &
     wait_for_worker 2>/dev/null
     status=$?
     output=$(tail -n 100 <&8 | tail -c 65536)
     smoke=$(printf '%s\n' "$output" | grep '^{' | tail -n 1)
     if [ "$status" = 0 ] && [ -n "$smoke" ]; then
         answer smoke "$smoke"
+        answer passed yes
         return
     fi
     show_output "$output"

@@ -1,6 +1,5 @@
 # Takes a release from a bundle on this machine, such as one on a USB stick.
 
-FORMAT=1
 MAX_MIB=8212 # 8 GiB, and tar's headers.
 MAX_FILES=20000
 
