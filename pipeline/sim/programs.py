@@ -66,6 +66,11 @@ def shim(name: str, reporter: Reporter) -> Path:
     return _build(f"libjetship-{name}.so", "x86_64", f"shims/{name}.c", flags, reporter)
 
 
+def old_libstdcxx(machine: str, reporter: Reporter) -> Path:
+    flags = (*_SHARED, f"-Wl,--version-script={NATIVE / 'shims/old_libstdcxx.map'}")
+    return _build("libstdc++.so.6", machine, "shims/old_libstdcxx.c", flags, reporter)
+
+
 def _build(
     name: str,
     machine: str,

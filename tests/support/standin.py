@@ -8,7 +8,8 @@ import subprocess
 import numpy as np
 
 from pipeline.progress import Reporter
-from pipeline.sim import programs
+from pipeline.sim import faults, programs
+from pipeline.sim.gpu import driver_environment
 from pipeline.sim.twin import build_twin
 
 # As in pipeline/sim/native/protocol.h.
@@ -21,6 +22,16 @@ class KernelError(Exception):
     def __init__(self, status, message):
         super().__init__(f"CUDA error {status}: {message}")
         self.status = status
+
+
+def gpu_environment(platform, fault="", memory=8 << 30):
+    """Variables under which an x86-64 release's `run` finds the platform's GPU, simulated."""
+    return {
+        **driver_environment(platform.gpu, memory, memory, Reporter()),
+        "LD_LIBRARY_PATH": str(programs.driver("x86_64", Reporter()).parent),
+        "JETSHIP_SIMULATED": "1",
+        faults.VARIABLE: faults.driver_fault(fault),
+    }
 
 
 def launch(source, kernel, grid, block, args, shared=0, sm=90):

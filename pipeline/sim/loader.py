@@ -1,0 +1,53 @@
+"""The stand-in driver's cuModuleLoadDataEx, run as a process: `loader GPU_AS_JSON < IMAGE`.
+
+It prints a CUresult, and then either why, or the twin's path and two lines a kernel: its name, and
+its registers, static shared memory and launch bound.
+"""
+
+import hashlib
+import os
+import sys
+
+import msgspec
+
+from pipeline.cache import cache_path
+from pipeline.compiler.protocol import CUDA_SOURCE_FILE, RESULT_FILE, CompileResult
+from pipeline.errors import JetshipError, RefusedError
+from pipeline.hardware import Gpu
+from pipeline.progress import Reporter
+from pipeline.sim.code_rules import refusal
+from pipeline.sim.translate import launch_bounds
+from pipeline.sim.twin import build_twin
+
+_NOT_SUPPORTED = 801
+
+
+def answer(image: bytes, gpu: Gpu) -> str:
+    if refused := refusal(image, gpu):
+        return f"{refused.status}\n{refused.why}"
+    try:
+        return "\n".join(["0", *_describe(image, gpu)])
+    except JetshipError as error:
+        return f"{_NOT_SUPPORTED}\n{error.message}"
+
+
+def _describe(image: bytes, gpu: Gpu) -> list[str]:
+    folder = cache_path("cuda-source", hashlib.sha256(image).hexdigest())
+    if not folder.is_dir():
+        raise RefusedError(
+            "sim-source-missing",
+            f"The simulated GPU needs the CUDA source of these kernels, which is not in {folder}.",
+        )
+    source = (folder / CUDA_SOURCE_FILE).read_text()
+    compiled = msgspec.json.decode((folder / RESULT_FILE).read_bytes(), type=CompileResult)
+    resources = {kernel.name: kernel.resources for kernel in compiled.kernels}
+    lines = [str(build_twin(source, gpu.sm, Reporter()))]
+    for name, bound in launch_bounds(source).items():
+        if used := resources.get(name):
+            lines += [name, f"{used.registers} {used.static_shared} {bound or gpu.limits.threads_per_block}"]
+    return lines
+
+
+if __name__ == "__main__":
+    printed = answer(sys.stdin.buffer.read(), msgspec.json.decode(sys.argv[1], type=Gpu))
+    sys.stdout.buffer.write(os.fsencode(printed))
