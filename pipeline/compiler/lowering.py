@@ -40,6 +40,9 @@ def lower(name: str, function: Any, target: Any) -> Lowered:
         # GPU rules place their own barriers and shared memory, which the stock passes would redo.
         module = transform.MakePackedAPI()(transform.SplitHostDevice()(module))
         finish_device = transform.LowerIntrin
+    elif RULE_ATTRIBUTE in function.attrs:
+        # CPU rules are vectorised and unrolled already.
+        module = transform.MakePackedAPI()(module)
     else:
         module = stock(module)
 

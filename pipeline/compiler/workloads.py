@@ -15,6 +15,11 @@ import msgspec
 DOMAIN = "jetship"
 OP_TYPE = "Kernel"
 
+# Filters in one panel of CPU weights: a cache line, and a whole number of vectors on every CPU.
+PANEL = 16
+# The CPU's packings for Winograd's method -> the side of the square of outputs computed at once.
+WINOGRAD_TILES = {"winograd2-panels": 2, "winograd4-panels": 4}
+
 
 class Step(msgspec.Struct, frozen=True, omit_defaults=True):
     """One elementwise ONNX operator. An argument is a constant, or the number of a value.

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from pipeline.compiler.workloads import (
+    WINOGRAD_TILES,
     BatchMatMul,
     Conv,
     Depthwise,
@@ -17,7 +18,7 @@ from pipeline.compiler.workloads import (
     View,
     Window,
 )
-from pipeline.graph.layout.packing import pack
+from pipeline.graph.layout.packing import WINOGRAD_FILTER, pack
 
 STEPS = {
     "Constant": lambda value: value,
@@ -143,6 +144,11 @@ def _patches(window, image, fill):
 
 def _unpack(conv, packed):
     depth, filters = conv.window.taps * conv.channels // conv.groups, conv.filters // conv.groups
+    if conv.packing in WINOGRAD_TILES:
+        inverse = np.linalg.pinv(WINOGRAD_FILTER[WINOGRAD_TILES[conv.packing]])
+        points = packed.reshape(inverse.shape[1], inverse.shape[1], -1, conv.channels, 16)
+        weights = np.einsum("yi,xj,ijpcf->pfcyx", inverse, inverse, points, optimize=True)
+        return weights.reshape(-1, conv.channels, 3, 3)[:filters]
     if conv.packing == "panels":
         packed = packed.reshape(conv.groups, -1, depth, 16).transpose(0, 2, 1, 3)
     matrices = packed.reshape(conv.groups, depth, -1)[..., :filters]

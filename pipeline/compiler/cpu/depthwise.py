@@ -1,0 +1,88 @@
+"""Depthwise convolutions: a vector of channels for a few neighbouring pixels at a time."""
+
+import itertools
+import math
+from typing import Any
+
+from pipeline.compiler.cpu.functions import FUNCTIONS
+from pipeline.compiler.cpu.loops import Registers, piece_start, read, tasks, within, write
+from pipeline.compiler.cpu.vectors import vector_unit
+from pipeline.compiler.emit import Emitter, Expr, ceil_div, real
+from pipeline.compiler.epilogue import declare_epilogue
+from pipeline.compiler.protocol import Knobs
+from pipeline.compiler.workloads import Depthwise, Window
+from pipeline.hardware import Platform
+
+# For each pixel of a strip, its taps that meet the image: (tap, column from the strip's first).
+Strip = tuple[tuple[tuple[int, int], ...], ...]
+
+_ENOUGH_TASKS = 24
+
+
+def candidates(depthwise: Depthwise, platform: Platform) -> list[Knobs]:
+    """A strip is `pixels` wide, and each row's channels are split over `parts` tasks."""
+    window = depthwise.window
+    vectors = ceil_div(depthwise.channels, vector_unit(platform).lanes)
+    wanted = ceil_div(_ENOUGH_TASKS, window.batch * window.output[0])
+    splits = sorted((n for n in range(1, vectors + 1) if vectors % n == 0), key=lambda n: abs(n - wanted))
+    widths = dict.fromkeys(min(pixels, window.output[1]) for pixels in (4, 7, 2, 8))
+    return [{"pixels": pixels, "parts": parts} for parts in splits[:3] for pixels in widths]
+
+
+def build(depthwise: Depthwise, platform: Platform, knobs: Knobs) -> Any:
+    code, window, channels = Emitter(), depthwise.window, depthwise.channels
+    (height, width), results = window.size, window.positions * channels
+    image = code.parameter("image", window.batch * height * width * channels, depthwise.dtype)
+    weights = code.parameter("weights", window.taps * channels, depthwise.dtype)
+    finisher = declare_epilogue(code, depthwise.epilogue, channels, results, FUNCTIONS)
+    output = code.parameter("output", results, depthwise.dtype)
+    lanes = min(vector_unit(platform).lanes, channels)
+    vectors = ceil_div(channels, lanes) // knobs["parts"]
+
+    def convolve(n: Expr, y: Expr, x: Expr, channel: Expr, strip: Strip) -> None:
+        sums = Registers(code, len(strip), lanes, real(0))
+        with code.loop("ky", window.kernel[0]) as ky:
+            row = code.let("row", y * window.strides[0] - window.pads[0] + ky * window.dilations[0])
+            with code.when(within(row, height)):
+                line = code.let(
+                    "line", ((n * height + row) * width + x * window.strides[1]) * channels + channel
+                )
+                for pixel, taps in enumerate(strip):
+                    for kx, column in taps:
+                        weight = read(weights, (ky * window.kernel[1] + kx) * channels + channel, lanes)
+                        sums[pixel] = read(image, line + column * channels, lanes) * weight + sums[pixel]
+        for pixel in range(len(strip)):
+            at = code.let(
+                "at", ((n * window.output[0] + y) * window.output[1] + x + pixel) * channels + channel
+            )
+            write(code, output, at, finisher.apply(code, sums[pixel], channel, at), lanes)
+
+    grid = (window.batch, window.output[0], knobs["parts"])
+    with tasks(code, grid, results * math.isqrt(window.taps)) as (n, y, part):
+        first = 0
+        # Strips that meet the border alike share their code, which then tests no column.
+        for strip, run in itertools.groupby(_strips(window, knobs["pixels"])):
+            count = len(list(run))
+            with code.loop("strip", count) as number, code.loop("vector", vectors) as vector:
+                channel = piece_start(code, part * vectors + vector, lanes, channels)
+                convolve(n, y, first + number * len(strip), channel, strip)
+            first += count * len(strip)
+    return code.finish()
+
+
+def _strips(window: Window, pixels: int) -> list[Strip]:
+    def taps(first: int, pixel: int) -> tuple[tuple[int, int], ...]:
+        columns = (
+            pixel * window.strides[1] - window.pads[1] + kx * window.dilations[1]
+            for kx in range(window.kernel[1])
+        )
+        origin = first * window.strides[1]
+        return tuple(
+            (kx, column) for kx, column in enumerate(columns) if 0 <= origin + column < window.size[1]
+        )
+
+    width = window.output[1]
+    return [
+        tuple(taps(first, pixel) for pixel in range(min(pixels, width - first)))
+        for first in range(0, width, pixels)
+    ]

@@ -1,0 +1,85 @@
+"""exp, erf and tanh in plain fp32 arithmetic, which vectorises where calls to libm do not.
+
+Each is within 4e-7 of the true value, relatively. erf and tanh are minimax fits of x * P(x²) / Q(x²).
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from tvm import tirx
+
+from pipeline.compiler.emit import Expr, integer, lanes_of, real, splat
+
+_ERF = (
+    (1.1283791, 0.18966539, 0.052667897, 0.0037382846, 0.00028506079, 2.0664845e-06),
+    (1.0, 0.50141937, 0.11381837, 0.014914155, 0.0011573612, 3.8270064e-05),
+)
+_TANH = (
+    (1.0, 0.13381037, 0.003495601, 2.0609277e-05, 1.3354902e-08),
+    (1.0, 0.46714354, 0.025877032, 0.0003285655, 7.776663e-07),
+)
+# Adding this rounds a float to a whole number, which then stands in the low bits.
+_ROUNDER = 1.5 * 2**23
+# ln 2 in two parts, the first so short that its products with an exponent are exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+
+
+def exp(x: Expr) -> Expr:
+    """Gives zero below 2 ** -125, so that masked scores make no slow subnormal numbers."""
+    lanes = lanes_of(x)
+    suffix = "" if lanes == 1 else f"x{lanes}"
+
+    def from_rounded(x: Expr, rounded: Expr) -> Expr:
+        n = rounded - _like(x, _ROUNDER)
+        rest = n * _like(x, -_LN2_LOW) + (n * _like(x, -_LN2_HIGH) + x)
+        # Half the power, times twice the series, reaches the largest floats.
+        exponent = tirx.reinterpret(f"int32{suffix}", rounded) + splat(integer(126), lanes)
+        half_power = tirx.reinterpret(f"float32{suffix}", exponent << splat(integer(23), lanes))
+        return _let(rest, lambda r: _polynomial(r, [2 / math.factorial(k) for k in range(7)])) * half_power
+
+    def from_clamped(x: Expr) -> Expr:
+        return _let(x * _like(x, 1 / math.log(2)) + _like(x, _ROUNDER), lambda r: from_rounded(x, r))
+
+    return _let(_clamp(x, -87.5, 89.0), from_clamped)
+
+
+def erf(x: Expr) -> Expr:
+    return _odd_rational(x, 3.9, *_ERF)
+
+
+def tanh(x: Expr) -> Expr:
+    return _odd_rational(x, 9.0, *_TANH)
+
+
+FUNCTIONS = {"exp": exp, "erf": erf, "tanh": tanh}
+
+
+def _odd_rational(x: Expr, limit: float, above: Sequence[float], below: Sequence[float]) -> Expr:
+    def ratio(x: Expr) -> Expr:
+        return _let(
+            x * x, lambda square: tirx.Div(x * _polynomial(square, above), _polynomial(square, below))
+        )
+
+    return _clamp(_let(_clamp(x, -limit, limit), ratio), -1.0, 1.0)
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    total = _like(x, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + _like(x, coefficient)
+    return total
+
+
+def _clamp(x: Expr, low: float, high: float) -> Expr:
+    # With the bound first, NaN passes through.
+    return tirx.Min(_like(x, high), tirx.Max(_like(x, low), x))
+
+
+def _like(x: Expr, number: float) -> Expr:
+    return splat(real(number), lanes_of(x))
+
+
+def _let(value: Expr, body: Callable[[Expr], Expr]) -> Expr:
+    variable = tirx.Var("x", value.ty)
+    return tirx.Let(variable, value, body(variable))

@@ -1,0 +1,200 @@
+"""The matrix product under every convolution and dense layer, a register tile at a time.
+
+A tile is a few rows by a few vectors of columns. Each step of the sum loads one row of the right
+matrix and multiplies it by one element of each left row. Left rows may lie anywhere, so that a
+convolution needs no copy of its patches.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from pipeline.compiler.cpu.loops import Registers, piece_start, read, tasks
+from pipeline.compiler.cpu.vectors import VectorUnit
+from pipeline.compiler.emit import Buffer, Emitter, Expr, ceil_div, load, real, splat
+from pipeline.compiler.protocol import Knobs
+from pipeline.compiler.workloads import PANEL
+
+# Sizes in elements. A quarter of a megabyte stays in the second-level cache of most CPUs.
+_CACHED = 65536
+_TILES_OFFERED = 6
+_MOST_ROWS = 14
+_MOST_SCATTERED_ROWS = 8  # Each takes an address register.
+_SUMS_IN_FLIGHT = 8  # Fewer leave the multipliers waiting for their own results.
+
+
+@dataclass(frozen=True)
+class Size:
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+    scattered: bool = False  # The left rows are not evenly spaced.
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.columns, PANEL)
+
+    @property
+    def right_elements(self) -> int:
+        return self.batch * self.panels * self.depth * PANEL
+
+
+@dataclass(frozen=True)
+class Product:
+    size: Size
+    left: Buffer
+    row_start: Callable[[Expr, Expr], Expr]  # From the batch and the row.
+    steps: Sequence[tuple[int, int]]  # The way along a left row: each loop's extent and stride.
+    right: Buffer  # [batch, panels, depth, PANEL]
+    store: Callable[[Expr, Expr, Expr, Expr, int], None]  # Batch, row, column, sums, lanes.
+
+
+def candidates(size: Size, unit: VectorUnit) -> list[Knobs]:
+    """`chunk` row tiles meet each block of columns before the next chunk starts; 0 means all."""
+    most_rows = min(size.rows, _MOST_SCATTERED_ROWS if size.scattered else _MOST_ROWS)
+    tiles = [
+        (rows, vectors)
+        for vectors in range(1, min(8, ceil_div(size.columns, unit.lanes)) + 1)
+        for rows in range(1, most_rows + 1)
+        if (rows + 1) * vectors + unit.spare <= unit.registers
+    ]
+    tiles.sort(key=lambda tile: _cost(size, unit, *tile))
+    ranked = [
+        (place + 2 * rank, {"rows": rows, "vectors": vectors, "chunk": chunk, "prefetch": prefetch})
+        for place, (rows, vectors) in enumerate(tiles[:_TILES_OFFERED])
+        for rank, (chunk, prefetch) in enumerate(_orders(size, rows))
+    ]
+    return [knobs for _, knobs in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def _cost(size: Size, unit: VectorUnit, rows: int, vectors: int) -> float:
+    """Multiply-adds issued, wasted ones included, plus a share for the loads."""
+    blocks = ceil_div(size.columns, vectors * unit.lanes)
+    step = max(rows * vectors, _SUMS_IN_FLIGHT) + 0.25 * rows + 0.5 * vectors
+    # A block that ends inside a panel fetches cache lines that it only partly uses.
+    straddles = blocks > 1 and vectors * unit.lanes % PANEL
+    return ceil_div(size.rows, rows) * blocks * step * (1.05 if straddles else 1)
+
+
+def _orders(size: Size, rows: int) -> list[tuple[int, int]]:
+    tiles = ceil_div(size.rows, rows)
+    cached = max(2, _CACHED // (rows * size.depth))
+    chunk = 0 if tiles <= 2 * cached else ceil_div(tiles, 2 * ceil_div(tiles, 2 * cached))
+    orders = [(chunk, 1), (chunk, 0), (0, 1), (1, 0)]
+    if size.depth * size.columns <= _CACHED and size.rows >= size.columns:
+        orders.insert(0, (1, 0))
+    return list(dict.fromkeys(orders))
+
+
+def emit_product(code: Emitter, product: Product, unit: VectorUnit, knobs: Knobs) -> None:
+    size, rows, vectors = product.size, knobs["rows"], knobs["vectors"]
+    all_vectors = ceil_div(size.columns, unit.lanes)
+    tiles = ceil_div(size.rows, rows)
+    chunk = knobs["chunk"] or tiles
+    grid = (size.batch, ceil_div(tiles, chunk), ceil_div(all_vectors, vectors), chunk)
+    work = size.batch * size.rows * all_vectors * size.depth * 2
+    with tasks(code, grid, work) as (batch, outer, block, inner):
+        tile = code.let("tile", outer * chunk + inner)
+        with code.when(True if tiles % chunk == 0 else tile < tiles):
+            row = piece_start(code, tile, rows, size.rows)
+            column = piece_start(code, block, vectors, all_vectors) * unit.lanes
+            share = (inner, chunk) if knobs["prefetch"] else None
+            sums = _multiply(code, product, (batch, row, column), (rows, vectors, unit.lanes), share)
+            _store(code, product, (batch, row, column), (rows, vectors, unit.lanes), sums)
+
+
+def _multiply(
+    code: Emitter,
+    product: Product,
+    corner: tuple[Expr, Expr, Expr],
+    tile: tuple[int, int, int],
+    share: tuple[Expr, int] | None,
+) -> Registers:
+    (batch, row, column), (rows, vectors, lanes), size = corner, tile, product.size
+    starts = [code.let("left", product.row_start(batch, row + i)) for i in range(rows)]
+
+    def right_start(at: Expr) -> Expr:
+        panel = batch * size.panels + tirx.truncdiv(at, PANEL)
+        return panel * (size.depth * PANEL) + tirx.truncmod(at, PANEL)
+
+    # Blocks that start on a panel's edge have their vectors at fixed distances.
+    whole_panels = vectors * lanes % PANEL == 0 and ceil_div(size.columns, lanes) * lanes % PANEL == 0
+    first = code.let("right", right_start(tirx.convert(column)))
+    rights = [
+        first + (offset // PANEL * size.depth * PANEL + offset % PANEL)
+        if whole_panels
+        else code.let("right", right_start(tirx.convert(column + offset)))
+        for offset in range(0, vectors * lanes, lanes)
+    ]
+    sums = Registers(code, rows * vectors, lanes, real(0))
+    with ExitStack() as loops:
+        along: Expr = 0
+        step: Expr = 0
+        for extent, stride in _merged(product.steps):
+            k = loops.enter_context(code.loop("k", extent))
+            along, step = along + k * stride, step * extent + k
+        along, step = code.let("along", along), code.let("step", step)
+        if share is not None:
+            _prefetch_next_block(code, product, first, vectors * lanes, step, share)
+        weights = [code.let("weights", read(product.right, start + step * PANEL, lanes)) for start in rights]
+        for i, start in enumerate(starts):
+            element = code.let("element", splat(read(product.left, start + along), lanes))
+            for j, vector in enumerate(weights):
+                sums[i * vectors + j] = element * vector + sums[i * vectors + j]
+    return sums
+
+
+def _merged(steps: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Joins the loops that together walk an even line."""
+    loops: list[tuple[int, int]] = []
+    for extent, stride in steps:
+        if loops and loops[-1][1] == extent * stride:
+            loops[-1] = loops[-1][0] * extent, stride
+        elif extent > 1:
+            loops.append((extent, stride))
+    return loops
+
+
+def _prefetch_next_block(
+    code: Emitter, product: Product, block: Expr, width: int, step: Expr, share: tuple[Expr, int]
+) -> None:
+    """The tiles that use this block of weights each fetch a share of the next from memory."""
+    (turn, sharers), depth = share, product.size.depth
+    width = math.ceil(width / PANEL) * PANEL
+    pace = ceil_div(width, sharers)
+    for line in range(0, pace, PANEL):
+        at = block + width * depth + (turn * depth + step) * pace + line
+        # To read, into the second-level cache, as data. It cannot fault past the end.
+        arguments = tirx.address_of(load(product.right, at)), 0, 2, 1
+        code.evaluate(tirx.call_intrin("void", "tirx.prefetch", *arguments))
+
+
+def _store(
+    code: Emitter,
+    product: Product,
+    corner: tuple[Expr, Expr, Expr],
+    tile: tuple[int, int, int],
+    sums: Registers,
+) -> None:
+    """Goes through memory, so that the epilogue is compiled once and not once for each register."""
+    (batch, row, column), (rows, vectors, lanes), columns = corner, tile, product.size.columns
+    spilled = code.allocate("sums", rows * vectors * lanes, "float32")
+    for number in range(rows * vectors):
+        code.store(spilled, number * lanes, sums[number])
+    with code.loop("i", rows) as i, code.loop("j", vectors) as j:
+        at = code.let("column", column + j * lanes)
+
+        def store(count: int) -> None:
+            product.store(batch, row + i, at, load(spilled, (i * vectors + j) * lanes, count), count)
+
+        if columns % lanes == 0 or columns < lanes:
+            store(min(columns, lanes))
+        else:
+            with code.when(at + lanes <= columns):
+                store(lanes)
+            with code.otherwise():
+                store(columns % lanes)

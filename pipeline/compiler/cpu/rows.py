@@ -1,0 +1,118 @@
+"""Layer normalisation and softmax: each row in three passes, while it is in the cache."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tvm import tirx
+
+from pipeline.compiler.cpu.functions import FUNCTIONS, exp
+from pipeline.compiler.cpu.loops import Registers, each_vector, read, tasks, write
+from pipeline.compiler.cpu.vectors import vector_unit
+from pipeline.compiler.emit import Emitter, Expr, integer, load, real, splat
+from pipeline.compiler.epilogue import declare_epilogue
+from pipeline.compiler.protocol import Knobs
+from pipeline.compiler.workloads import LayerNorm, Softmax
+from pipeline.hardware import Platform
+
+Term = Callable[[Expr, int], Expr]  # From the first column and the number of lanes.
+
+_LONGEST_ROW_ON_THE_STACK = 4096
+
+
+def candidates(workload: LayerNorm | Softmax, platform: Platform) -> list[Knobs]:
+    """Several vectors at a step hide the latency of the running sum."""
+    lanes = vector_unit(platform).lanes
+    widths = dict.fromkeys(min(vectors * lanes, workload.columns) for vectors in (2, 4, 1))
+    return [{"columns": width} for width in widths]
+
+
+def build_layer_norm(norm: LayerNorm, platform: Platform, knobs: Knobs) -> Any:
+    code, columns, lanes = Emitter(), norm.columns, knobs["columns"]
+    source = code.parameter("source", norm.rows * columns, norm.dtype)
+    finish = _declare_output(code, norm, lanes)
+    with tasks(code, [norm.rows], norm.rows * columns * 2) as (row,):
+        total = _reduce(code, columns, lanes, tirx.Add, 0, lambda at, n: read(source, row * columns + at, n))
+        mean = code.let("mean", tirx.Div(total, real(columns)))
+
+        def centred(at: Expr, n: int) -> Expr:
+            return code.let("centred", read(source, row * columns + at, n) - splat(mean, n))
+
+        squares = _reduce(code, columns, lanes, tirx.Add, 0, lambda at, n: (x := centred(at, n)) * x)
+        deviation = tirx.sqrt(tirx.Div(squares, real(columns)) + real(norm.epsilon))
+        factor = code.let("factor", tirx.Div(real(1), deviation))
+        finish(row, lambda at, n: centred(at, n) * splat(factor, n))
+    return code.finish()
+
+
+def build_softmax(softmax: Softmax, platform: Platform, knobs: Knobs) -> Any:
+    code, columns, lanes = Emitter(), softmax.columns, knobs["columns"]
+    source = code.parameter("source", softmax.rows * columns, softmax.dtype)
+    mask = (
+        code.parameter("mask", softmax.mask_rows * columns, softmax.mask_dtype) if softmax.mask_rows else None
+    )
+    finish = _declare_output(code, softmax, lanes)
+    with tasks(code, [softmax.rows], softmax.rows * columns * 4) as (row,):
+        scope = "local" if columns <= _LONGEST_ROW_ON_THE_STACK else "global"
+        kept = code.allocate("kept", columns, "float32", scope)
+
+        def keep(at: Expr, value: Expr) -> Expr:
+            value = code.let("value", value)
+            code.store(kept, at, value)
+            return value
+
+        def score(at: Expr, n: int) -> Expr:
+            value = read(source, row * columns + at, n) * splat(real(softmax.scale), n)
+            if mask is not None:
+                mask_row = tirx.truncmod(tirx.truncdiv(integer(row), softmax.mask_repeat), softmax.mask_rows)
+                value = value + read(mask, mask_row * columns + at, n)
+            return keep(at, value)
+
+        peak = _reduce(code, columns, lanes, tirx.Max, -math.inf, score)
+        total = _reduce(
+            code, columns, lanes, tirx.Add, 0, lambda at, n: keep(at, exp(load(kept, at, n) - splat(peak, n)))
+        )
+        factor = code.let("factor", tirx.Div(real(1), total))
+        finish(row, lambda at, n: load(kept, at, n) * splat(factor, n))
+    return code.finish()
+
+
+def _declare_output(code: Emitter, workload: LayerNorm | Softmax, lanes: int) -> Callable[[Expr, Term], None]:
+    """Adds the last parameters, and gives the function that finishes and stores a row."""
+    columns, elements = workload.columns, workload.rows * workload.columns
+    finisher = declare_epilogue(code, workload.epilogue, columns, elements, FUNCTIONS)
+    output = code.parameter("output", elements, workload.dtype)
+
+    def finish(row: Expr, term: Term) -> None:
+        def store(at: Expr, n: int) -> None:
+            write(
+                code, output, row * columns + at, finisher.apply(code, term(at, n), at, row * columns + at), n
+            )
+
+        each_vector(code, columns, lanes, store)
+
+    return finish
+
+
+def _reduce(
+    code: Emitter, columns: int, lanes: int, combine: Callable[[Expr, Expr], Expr], initial: float, term: Term
+) -> Expr:
+    whole, rest = divmod(columns, lanes)
+    running = Registers(code, 1, lanes, real(initial))
+    with code.loop("vector", whole) as vector:
+        running[0] = combine(running[0], term(vector * lanes, lanes))
+    result = _fold(code, running[0], lanes, combine)
+    if rest:
+        result = combine(result, _fold(code, term(whole * lanes, rest), rest, combine))
+    return code.let("reduced", result)
+
+
+def _fold(code: Emitter, vector: Expr, lanes: int, combine: Callable[[Expr, Expr], Expr]) -> Expr:
+    """Combines the lanes, half against half."""
+    parts = code.allocate("parts", lanes, "float32")
+    code.store(parts, 0, vector)
+    while lanes > 1:
+        half = lanes // 2
+        lanes -= half
+        code.store(parts, 0, combine(load(parts, 0, half), load(parts, lanes, half)))
+    return load(parts, 0)

@@ -1,0 +1,54 @@
+"""Each CPU rule, compiled as a build compiles it, against the NumPy reference."""
+
+import numpy as np
+import pytest
+import tvm
+from msgspec.structs import replace
+
+from pipeline.compiler.codegen import runtime_module
+from pipeline.compiler.cpu import RULES
+from pipeline.compiler.lowering import lower
+from pipeline.compiler.tvm_target import tvm_target
+from pipeline.config.cpus import missing_features, own_flags
+from pipeline.config.platforms import resolve_platform
+from tests.cpu.cases import cpu_cases
+from tests.support.workloads import assert_close, example
+
+GUARD = 64
+
+
+def check(workload, mcpu, choice=0):
+    if missing := missing_features("x86_64", mcpu, (), own_flags()):
+        pytest.skip(f"this CPU lacks {missing}")
+    platform, rule = resolve_platform(mtriple="x86_64-linux-gnu", mcpu=mcpu), RULES[type(workload)]
+    candidates = rule.candidates(workload, platform)
+    function = rule.build(workload, platform, candidates[choice % len(candidates)])
+    library = runtime_module([lower("kernel", function, tvm_target(platform))], platform, None)
+    arguments, expected = example(workload)
+    memory = tvm.runtime.tensor(np.full(expected.size + GUARD, np.nan, expected.dtype))
+
+    library["kernel"](*map(tvm.runtime.tensor, arguments), memory._create_view(expected.shape))
+
+    assert_close(workload, memory.numpy()[:-GUARD], expected)
+    assert np.isnan(memory.numpy()[-GUARD:]).all()
+
+
+@pytest.mark.parametrize("mcpu", ["x86-64", "x86-64-v3", "x86-64-v4"])
+@pytest.mark.parametrize("name", cpu_cases("float32"))
+def test_default_schedule(name, mcpu):
+    check(cpu_cases("float32")[name], mcpu)
+
+
+@pytest.mark.parametrize("name", cpu_cases("float16"))
+def test_half_precision_with_the_last_candidate(name):
+    check(cpu_cases("float16")[name], "x86-64-v3", -1)
+
+
+@pytest.mark.parametrize("name", ["conv-odd-channels", "depthwise"])
+def test_half_precision_without_conversion_instructions(name):
+    check(cpu_cases("float16")[name], "x86-64")
+
+
+@pytest.mark.parametrize("choice", range(1, 12, 2))
+def test_other_tiles_and_orders(choice):
+    check(replace(cpu_cases("float32")["conv-many-rows"], filters=43), "x86-64-v3", choice)
