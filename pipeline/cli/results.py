@@ -1,14 +1,17 @@
 """Collects a task's results, and writes --report, --junit and GitHub's summary however the task ends."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from pipeline.cli.command import as_expected_error
 from pipeline.cli.flags import Invocation
+from pipeline.cli.output import harmless, show, table, write
 from pipeline.errors import UsageError
-from pipeline.release.report import Failure, Result, to_json
+from pipeline.release.report import Failure, Result, exit_status, to_json
+from pipeline.release.summary import summary_table, tally, to_markdown
 
 _INTERRUPTED = Failure("interrupted", "The command was interrupted.", "Run it again.", 130)
 
@@ -34,6 +37,31 @@ def recording(run: Invocation, task: str) -> Iterator[list[Result]]:
         _write_all(run, task, results)
 
 
+def conclude(results: list[Result]) -> int:
+    """Print the summary table and the failures. Returns the exit status."""
+    if results:
+        show("\n" + table(*summary_table(results)))
+    if len(results) > 1:
+        show(tally(results))
+    if any(result.simulated and result.ok for result in results):
+        show("A simulated board rehearses the deploy and checks the numbers. It says nothing of speed.")
+    return tell_failures(results)
+
+
+def tell_failures(results: list[Result]) -> int:
+    """Print each failure once, with every host that it befell. Returns the exit status."""
+    hosts: dict[tuple[str, Failure], list[str]] = {}
+    for result in results:
+        if result.error and result.error.exit_status:
+            subject = f"{result.model} for {result.target}"
+            hosts.setdefault((subject, result.error), []).extend([result.host] if result.host else [])
+    for (subject, failure), names in hosts.items():
+        where = f" on {', '.join(names)}" if names else ""
+        text = f"error: [{failure.code}] {subject}{where}: {failure.message}\n{failure.cure}"
+        write(sys.stderr, harmless(text).rstrip() + "\n")
+    return exit_status(results)
+
+
 def _write_all(run: Invocation, task: str, results: list[Result]) -> None:
     if run.report:
         _write(run.report, to_json(results), "w")
@@ -42,8 +70,6 @@ def _write_all(run: Invocation, task: str, results: list[Result]) -> None:
 
         _write(run.junit, to_junit(task, results), "w")
     if (page := os.environ.get("GITHUB_STEP_SUMMARY")) and results:
-        from pipeline.release.summary import to_markdown
-
         try:
             _write(page, to_markdown(task, results), "a")
         except UsageError as error:

@@ -7,23 +7,11 @@ from dataclasses import dataclass
 import msgspec
 
 from pipeline.errors import JetshipError
+from pipeline.release.outcomes import Smoke, Status
 
 FORMAT = 1
 SKIPPED = "skipped"
 RESTORED = "restored"
-
-
-@dataclass(frozen=True)
-class Latency:
-    p50: float
-    p90: float
-    p99: float
-
-
-@dataclass(frozen=True)
-class SmokeFigures:
-    max_abs_error: float | None
-    latency_ms: Latency | None  # None on a simulated board.
 
 
 @dataclass(frozen=True)
@@ -50,10 +38,12 @@ class Result:
     compiled: bool = False
     bytes_sent: int = 0
     simulated: bool = False
-    smoke: SmokeFigures | None = None
+    smoke: Smoke | None = None
     error: Failure | None = None
     seconds: float = 0.0
+    changed: bool = False  # Whether this command left `current` switched.
     previous: str | None = None  # The release that a rollback would return to.
+    status: Status | None = None
 
     @property
     def ok(self) -> bool:

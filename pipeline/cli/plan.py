@@ -1,0 +1,33 @@
+"""What --dry prints in place of a deploy."""
+
+from pipeline.bundle.read import Bundle
+from pipeline.cli.output import amount, show
+from pipeline.config.types import Target
+from pipeline.release.policy import Policy
+
+
+def show_deploy_plan(target: Target, policy: Policy, bundle: Bundle | None, toolchain: str | None) -> None:
+    gpu = target.platform.gpu
+    platform = target.platform.mtriple + (f", {gpu.arch}, CUDA {gpu.cuda[0]}.{gpu.cuda[1]}" if gpu else "")
+    hosts = [host.spec + " (simulated)" * (host.kind == "sim") for host in target.hosts]
+    waves = [hosts[: policy.canary]]
+    waves += [hosts[start : start + policy.batch] for start in range(policy.canary, len(hosts), policy.batch)]
+    for model in target.models:
+        lines = [f"Would deploy {model.name} to {target.name} ({platform}):"]
+        if bundle:
+            lines.append(f"take release {bundle.release} from {bundle.path} ({amount(bundle.size, 'B')})")
+        else:
+            kind = f"the {toolchain} toolchain" if toolchain else "docker if an engine answers, else natively"
+            lines.append(f"compile {model.path} with {kind}, and check it")
+        lines.append(
+            f"on each host: probe, push to {target.root.rstrip('/')}/{model.name}, smoke-test, activate"
+        )
+        hooks = {"after_activate": target.after_activate, "health_check": target.health_check}
+        lines += [f"then run {name}: {hook}" for name, hook in hooks.items() if hook]
+        if len(hosts) == 1:
+            lines.append(f"host: {hosts[0]}")
+        else:
+            lines += [f"{f'batch {n}' if n else 'canary'}: {', '.join(w)}" for n, w in enumerate(waves) if w]
+            ending = "stop and restore the hosts already switched" if policy.restore else "stop"
+            lines.append(f"{ending} once failures exceed {policy.max_failures}")
+        show("\n  ".join(lines))
