@@ -25,6 +25,9 @@ class Reporter:
     def warn(self, message: str) -> None:
         """Something that the user should look at, but that stops nothing."""
 
+    def error(self, message: str) -> None:
+        """A failure that the command goes on after, or ends with."""
+
     def log(self, text: str) -> None:
         """Detail for the log file alone."""
 

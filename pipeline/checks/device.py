@@ -19,7 +19,7 @@ SPARE_DISK = MIB  # Folders, the history and rounding to blocks.
 
 
 def check_device(facts: BundleFacts, device: DeviceFacts, bytes_to_send: int) -> list[Finding]:
-    cure = f"Deploy a target with mtriple: {device.machine}-linux-gnu. `jetship init --host HOST --dry` prints one."
+    cure = f"Deploy a target with mtriple: {device.machine}-linux-gnu. `jetship init --host HOST --stdout` prints one."
     if wrong := system_findings(device) or machine_findings(facts, device.machine, "the device", cure):
         return wrong
     platform = facts.manifest.platform

@@ -79,7 +79,7 @@ def load_findings(code: DeviceCodeFacts, sm: int, driver: Version, who: str) -> 
         cure = "Build it again with jetship. A device has no CUDA compiler."
         return [Finding("invalid-ptx", f"{holds}: it looks like CUDA source that was never compiled.", cure)]
     if not runs_on(code, sm):
-        cure = f"Build for a target with arch: sm_{sm}. `jetship init --host HOST --dry` prints one."
+        cure = f"Build for a target with arch: sm_{sm}. `jetship init --host HOST --stdout` prints one."
         return [Finding("no-binary-for-gpu", f"{holds}, but {who} is sm_{sm}.", cure)]
     if driver < OLDEST_DRIVER:
         message = f"The driver of {who} is CUDA {dotted(driver)}, and {dotted(OLDEST_DRIVER)} is needed."

@@ -69,20 +69,20 @@ def _cpu(facts: BundleFacts, platform: Platform) -> Iterator[Finding]:
 
 
 def _versions(facts: BundleFacts, platform: Platform) -> Iterator[Finding]:
-    # Only the system toolchain goes past the default, and it builds for the x86 machine that it is on.
-    fatal = platform.glibc != OLDEST_GLIBC or platform.machine != "x86_64"
+    glibc = platform.glibc
+    if (platform.machine, glibc) == ("x86_64", OLDEST_GLIBC):
+        # The default says nothing of the devices, and the system toolchain cannot build for one so old.
+        glibc = max(glibc, facts.manifest.platform.glibc)
     cure = "Build with --toolchain docker or native, or set the target's glibc to what its devices have."
     needy = max(facts.binaries, key=lambda elf: elf.glibc)
-    if needy.glibc[:2] > platform.glibc:
-        message = (
-            f"{needy.path} needs glibc {dotted(needy.glibc)}, but the target has {dotted(platform.glibc)}."
-        )
-        yield Finding("glibc-too-old", message, cure, fatal)
-    has = max((cxx for glibc, cxx in GLIBCXX_WITH_GLIBC.items() if glibc <= platform.glibc), default=(3, 4))
+    if needy.glibc[:2] > glibc:
+        message = f"{needy.path} needs glibc {dotted(needy.glibc)}, but the target has {dotted(glibc)}."
+        yield Finding("glibc-too-old", message, cure)
+    has = max((cxx for version, cxx in GLIBCXX_WITH_GLIBC.items() if version <= glibc), default=(3, 4))
     needy = max(facts.binaries, key=lambda elf: elf.glibcxx)
     if needy.glibcxx > has:
         message = f"{needy.path} needs GLIBCXX {dotted(needy.glibcxx)}, but the target has {dotted(has)}."
-        yield Finding("glibcxx-too-old", message, cure, fatal)
+        yield Finding("glibcxx-too-old", message, cure)
 
 
 def _completeness(facts: BundleFacts) -> Iterator[Finding]:

@@ -38,7 +38,7 @@ def load_project(path: Path | str) -> Project:
 def _section(top: Field, sections: dict[str, Field], key: str) -> dict[str, Field]:
     entries = sections[key].named("NAME:") if key in sections else {}
     if not entries:
-        cure = f"Add `{key}:` with one entry or more. `jetship init --dry` prints an example."
+        cure = f"Add `{key}:` with one entry or more. `jetship init --stdout` prints an example."
         raise sections.get(key, top).error(f"The file has no {key}.", cure, "missing-key")
     return entries
 
