@@ -1,0 +1,1 @@
+"""Times jetship beside stock TVM and the best-known runtime for the same hardware."""
