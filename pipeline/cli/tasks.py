@@ -3,18 +3,25 @@
 from pipeline.cli.build import build, image
 from pipeline.cli.deploy import deploy
 from pipeline.cli.doctor import doctor
+from pipeline.cli.explain import explain
 from pipeline.cli.init import init
 from pipeline.cli.installed import rollback, smoke, status
+from pipeline.cli.measure import bench, profile
 from pipeline.cli.targets import targets
+from pipeline.cli.tune import tune
 
 __all__ = [
+    "bench",
     "build",
     "deploy",
     "doctor",
+    "explain",
     "image",
     "init",
+    "profile",
     "rollback",
     "smoke",
     "status",
     "targets",
+    "tune",
 ]

@@ -17,6 +17,6 @@ def open_host(host: Host, target: Target, reporter: Reporter | None = None) -> I
         if host.kind == "sim":
             from pipeline.sim.board import running_board
 
-            server, ssh_config = stack.enter_context(running_board(host.name, target))
+            server, ssh_config = stack.enter_context(running_board(host.name, target, reporter))
             host = replace(server, spec=host.spec)
         yield stack.enter_context(closing(connect(host, ssh_config, reporter)))

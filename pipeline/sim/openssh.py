@@ -100,7 +100,8 @@ def running_server(
     log = server.log.read_text(errors="replace")
     raise LinkError(
         "sim-start-failed",
-        f"The OpenSSH server of {alias} did not start: {log.strip().rpartition(chr(10))[2] or 'it said nothing'}",
+        f"The OpenSSH server of {alias} did not start: {log.strip().rpartition(chr(10))[2] or 'it said "
+        "nothing'}",
         f"It needs to listen on {ADDRESS} and to run programs from {prefix}.",
         log=log,
     )

@@ -24,7 +24,8 @@ def layer(name: str, reporter: Reporter) -> Path:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise BuildError(
             "sim-unavailable",
-            f"The simulated board needs Linux on x86-64; this is {platform.system()} on {platform.machine()}.",
+            f"The simulated board needs Linux on x86-64; this is {platform.system()} on "
+            f"{platform.machine()}.",
             "Deploy to a real host with --host, or rehearse on an x86-64 machine.",
         )
     return install_layer(load_layer(name), reporter)

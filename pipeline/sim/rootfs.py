@@ -70,5 +70,6 @@ def _emulator(emulation: Emulation, reporter: Reporter) -> str:
         "unset LD_PRELOAD LD_LIBRARY_PATH\n"
         "ulimit -c 0\n"
         # qemu looks for absolute paths under the -L folder first.
-        f'exec {shlex.quote(str(qemu))} -cpu {emulation.cpu} -L "$root" -E LD_LIBRARY_PATH=/{LIBRARIES}:/lib64 "$@"'
+        f'exec {shlex.quote(str(qemu))} -cpu {emulation.cpu} -L "$root" -E '
+        f'LD_LIBRARY_PATH=/{LIBRARIES}:/lib64 "$@"'
     )

@@ -14,6 +14,7 @@ from pipeline.toolchain.download import conda_channel, file_sha256, pip_download
 from pipeline.toolchain.pins import FORMAT, Pin, Recipe, load_recipes, pin_file
 
 _OLDEST_BUILD_MACHINE = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
+_ANY_MACHINE = {"__glibc": "2.99", "__linux": "99", "__unix": "0"}  # For packages taken only for some files.
 
 
 async def _conda_records(recipe: Recipe) -> list[rattler.RepoDataRecord]:
@@ -21,7 +22,7 @@ async def _conda_records(recipe: Recipe) -> list[rattler.RepoDataRecord]:
         rattler.GenericVirtualPackage(
             rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
         )
-        for name, version in _OLDEST_BUILD_MACHINE.items()
+        for name, version in (_OLDEST_BUILD_MACHINE if recipe.solve else _ANY_MACHINE).items()
     ]
     records = await rattler.solve(
         [conda_channel()], recipe.conda, platforms=["linux-64", "noarch"], virtual_packages=machine
