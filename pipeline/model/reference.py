@@ -16,7 +16,7 @@ FP16 = Tolerance(rtol=2e-2, atol=1e-4)
 # A last-bit difference moves a quantized value by a whole step, and later layers spread that.
 QUANTIZED = Tolerance(rtol=5e-2, atol=1e-4)
 
-_QUANTIZERS = {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
+QUANTIZERS = {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
 
 
 def reference_samples(loaded: LoadedModel, model: Model) -> list[tuple[Arrays, Arrays]]:
@@ -54,7 +54,7 @@ def tolerance_for(loaded: LoadedModel, model: Model) -> Tolerance:
     types = {tensor.data_type for tensor in graph.initializer}
     types |= {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
     types |= {a.i for node in graph.node if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
-    if any(node.op_type in _QUANTIZERS for node in graph.node):
+    if any(node.op_type in QUANTIZERS for node in graph.node):
         default = QUANTIZED
     elif model.precision == "fp16" or onnx.TensorProto.FLOAT16 in types:
         default = FP16

@@ -1,0 +1,117 @@
+"""What a converter knows of its node, and how it adds Relax bindings."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+from tvm import relax, te, tirx
+
+from pipeline.compiler.emit import Emitter, ceil_div, with_shapes
+from pipeline.hardware import Platform
+from pipeline.tensors import TensorSpec
+
+Expr = Any
+# (site, *inputs, **attributes) -> the node's result, or a list of them.
+Converter = Callable[..., Any]
+
+_THREADS = 128
+
+
+@dataclass(frozen=True)
+class Site:
+    builder: Any
+    platform: Platform
+    node: onnx.NodeProto
+    outputs: Sequence[TensorSpec]
+    origins: dict[str, list[str]]
+
+    @property
+    def shape(self) -> list[int]:
+        """Of the first result."""
+        return list(self.outputs[0].shape)
+
+    def emit(self, expression: Expr) -> Expr:
+        variable = self.builder.emit(expression, name_hint=f"value{len(self.origins)}")
+        self.origins[variable.name] = self.node.name.split("\n")
+        return variable
+
+    def cast(self, value: Expr, dtype: str) -> Expr:
+        return value if dtype_of(value) == dtype else self.emit(relax.op.astype(value, dtype))
+
+    def reshape(self, value: Expr, shape: Sequence[Any]) -> Expr:
+        return self.emit(relax.op.reshape(value, list(shape)))
+
+    def compute(self, shape: Sequence[Any], element: Callable[..., Expr], *inputs: Expr) -> Expr:
+        """A tensor whose element at a list of indices is `element(indices, *inputs)`."""
+        name = self.node.op_type.lower()
+
+        def define(extents: Any, *tensors: Any) -> Any:
+            return te.compute(list(extents), lambda *at: element(list(at), *tensors), name=name)
+
+        extents = relax.ShapeExpr(list(shape))
+        return self.emit(self.builder.call_te(define, extents, *inputs, primfunc_name_hint=name))
+
+    def call(self, code: Emitter, inputs: Sequence[Expr], shape: Sequence[int], dtype: str) -> Expr:
+        """Calls a function whose parameters are the inputs, then a result of this shape and type."""
+        function = with_shapes(code.finish(), [*map(shape_of, inputs), shape])
+        name = self.builder.add_func(function, self.node.op_type.lower())
+        return self.emit(relax.call_tir(name, list(inputs), relax.TensorType(list(shape), dtype)))
+
+    @contextmanager
+    def each(self, code: Emitter, count: int) -> Iterator[Expr]:
+        """A loop whose turns are independent, spread over the device."""
+        if self.platform.gpu is None:
+            with code.loop("item", count, "parallel" if count > _THREADS else "serial") as item:
+                yield item
+            return
+        threads = min(count, _THREADS)
+        with (
+            code.threads("blockIdx.x", ceil_div(count, threads)) as block,
+            code.threads("threadIdx.x", threads) as thread,
+            code.when(block * threads + thread < count),
+        ):
+            yield block * threads + thread
+
+
+def dtype_of(value: Expr) -> str:
+    return str(value.ty.dtype)
+
+
+def shape_of(value: Expr) -> list[Any]:
+    """Python numbers, but for the axes that depend on the data."""
+    if value.ty.shape is None:
+        raise ValueError("the size of its result depends on the data.")
+    return [int(size) if isinstance(size, tirx.IntImm) else size for size in value.ty.shape.values]
+
+
+def contents(constant: Expr) -> list[int]:
+    return [int(item) for item in constant.value.numpy().ravel()]
+
+
+def long(value: Expr) -> Expr:
+    return tirx.IntImm("int64", value) if isinstance(value, int) else value
+
+
+def wrapped(index: Expr, size: Expr) -> Expr:
+    """An index from the data: negative ones count from the end, and none may leave the tensor."""
+    index = index.astype("int64")
+    return tirx.max(tirx.min(tirx.Select(index < 0, index + size, index), long(size) - 1), long(0))
+
+
+def broadcast(at: Sequence[Expr], shape: Sequence[Any]) -> list[Expr]:
+    """The indices into an operand of this shape, for the result's element `at`."""
+    pairs = zip(at[len(at) - len(shape) :], shape, strict=True)
+    return [long(0) if isinstance(size, int) and size == 1 else index for index, size in pairs]
+
+
+def broadcast_shape(*shapes: Sequence[Any]) -> list[Any]:
+    rank = max(map(len, shapes))
+    result = []
+    for sizes in zip(*([1] * (rank - len(shape)) + list(shape) for shape in shapes), strict=True):
+        first, *others = [size for size in sizes if not isinstance(size, int) or size != 1] or [1]
+        if any(str(other) != str(first) for other in others):
+            raise ValueError("whether its inputs' sizes match depends on the data.")
+        result.append(first)
+    return result

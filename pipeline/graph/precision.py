@@ -1,0 +1,124 @@
+"""Converts a graph to fp16 or fp32. Its inputs and outputs keep their types."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from pipeline.config.types import Precision
+from pipeline.errors import InputError
+from pipeline.graph.builder import Builder
+from pipeline.graph.operators import MOVES
+from pipeline.graph.rewrites import REWRITES
+from pipeline.graph.simplify import rebuild
+from pipeline.graph.values import Value, dtype, known
+from pipeline.model.reference import QUANTIZERS
+from pipeline.tensors import TensorSpec
+
+HALF, SINGLE = np.dtype("float16"), np.dtype("float32")
+
+# These gain from fp16, and their kernels sum in fp32. Other operators follow their inputs.
+_ALWAYS_HALF = {"Conv", "Gemm", "MatMul"}
+# These overflow in fp16, or turn a small error into a large one.
+_SENSITIVE = {"Cos", "Cosh", "CumProd", "CumSum", "Exp", "Log", "Mod", "NonMaxSuppression", "Pow"}
+_SENSITIVE |= {"ReduceProd", "ReduceSum", "Sin", "Sinh", "Sqrt", "Tan"}
+# Half of fp16's range: a mask of this size plus a score is still finite, and still masks.
+_MASK_LIMIT = 32752.0
+_SMALLEST = float(np.finfo(HALF).smallest_normal)
+
+
+def refuse_quantized(model: ir.Model) -> None:
+    for node in model.graph.all_nodes():
+        if node.op_type in (*QUANTIZERS, "MatMulInteger", "ConvInteger"):
+            raise InputError(
+                "already-quantized",
+                f"`precision: fp16` cannot apply to a quantized model: see the node {node.name!r} ({node.op_type}).",
+                "Remove `precision`, or use the model's fp32 file.",
+            )
+
+
+def convert(model: ir.Model, inputs: Sequence[TensorSpec], precision: Precision) -> ir.Model:
+    builder = Builder(REWRITES)
+    read = (
+        partial(_read_as_half, builder, set()) if precision == "fp16" else partial(_read_as_single, builder)
+    )
+    return rebuild(model, inputs, builder, read)
+
+
+def _read_as_single(g: Builder, node: ir.Node) -> None:
+    inputs = [g.cast(x, SINGLE) if _is_float(x) else x for x in map(g.look_up, node.inputs)]
+    halves = node.op_type == "Cast" and dtype(node.outputs[0]) == HALF
+    _apply(g, node, inputs, **({"to": int(ir.DataType.FLOAT)} if halves else {}))
+
+
+def _read_as_half(g: Builder, wide: set[Value], node: ir.Node) -> None:
+    """`wide` gathers the values that may lie outside fp16's range, as attention masks do."""
+    inputs = [g.look_up(value) for value in node.inputs]
+    floats = [x for x in inputs if _is_float(x)]
+    wide.update(x for x in floats if _overflows(x))
+    if _runs_in_half(node, inputs, floats, wide):
+        inputs = [_narrowed(g, x, x in wide) if _is_float(x) else x for x in inputs]
+        _apply(g, node, inputs)
+        return
+    if node.op_type != "Cast" and any(dtype(x) == SINGLE for x in node.inputs if x is not None):
+        inputs = [g.cast(x, SINGLE) if _is_float(x) else x for x in inputs]
+    results = _apply(g, node, inputs)
+    if wide.intersection(floats) and node.op_type not in ("LayerNormalization", "Sigmoid", "Softmax", "Tanh"):
+        wide.update(results)
+
+
+def _runs_in_half(node: ir.Node, inputs: list[Any], floats: list[Value], wide: set[Value]) -> bool:
+    op_type = node.op_type
+    if not floats or op_type in _SENSITIVE or op_type == "Cast":
+        return False
+    if wide.intersection(floats) and not (op_type in ("Add", "Where") and _feeds_softmax(node.outputs[0])):
+        return False
+    if op_type in _ALWAYS_HALF:
+        return True
+    if op_type == "Gather" and inputs[0].const_value is not None and dtype(inputs[0]) == SINGLE:
+        return len(inputs[0].shape) == 2  # A table of embeddings.
+    if op_type == "Div" and inputs[1].const_value is None:
+        return False
+    if (op_type == "Mul" and inputs[0] is inputs[1]) or any(map(_underflows, floats)):
+        return False
+    halves = [dtype(x) == HALF for x in floats if x.const_value is None]
+    # Joining fp16 with fp32 would only lose what was kept in fp32.
+    return bool(halves) and (all(halves) if op_type in MOVES else any(halves))
+
+
+def _feeds_softmax(value: Value) -> bool:
+    return not value.is_graph_output() and all(
+        node.op_type == "Softmax" or (node.op_type == "Reshape" and _feeds_softmax(node.outputs[0]))
+        for node in value.consumers()
+    )
+
+
+def _narrowed(g: Builder, value: Value, is_wide: bool) -> Value:
+    return g.cast(g.Clip(value, -_MASK_LIMIT, _MASK_LIMIT) if is_wide else value, HALF)
+
+
+def _apply(g: Builder, node: ir.Node, inputs: list[Any], **changes: Any) -> list[Value]:
+    attributes = {name: attribute.value for name, attribute in node.attributes.items()} | changes
+    results = g.apply(node.op_type, inputs, attributes, [True] * len(node.outputs))
+    g.scope.update(zip(node.outputs, results, strict=True))
+    return results
+
+
+def _is_float(value: Value | None) -> bool:
+    return value is not None and dtype(value) in (HALF, SINGLE)
+
+
+def _overflows(value: Value) -> bool:
+    if value.const_value is None:
+        return False
+    magnitudes = np.abs(known(value, "operand"))
+    return bool(magnitudes.max(initial=0, where=np.isfinite(magnitudes)) > np.finfo(HALF).max)
+
+
+def _underflows(value: Value) -> bool:
+    """An epsilon."""
+    if value.const_value is None or value.const_value.size != 1:
+        return False
+    return bool(0 < abs(known(value, "operand").item()) < _SMALLEST)
