@@ -16,7 +16,7 @@ from pipeline.errors import BuildError
 from pipeline.hardware import Gpu, Platform
 
 # A kernel that spills still runs, so only its first few schedules are turned down for that.
-_TRIES_AGAINST_SPILLS = 6
+TRIES_AGAINST_SPILLS = 6
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def _reschedule(slots: Sequence[Slot], code: GpuCode, gpu: Gpu) -> list[Slot]:
         kernels = [kernel for kernel in code.kernels if kernel.function == slot.name]
         problems = [problem for kernel in kernels for problem in launch_problems(kernel, gpu.limits)]
         spills = any(kernel.resources.spill_stores for kernel in kernels)
-        avoid_spills = spills and slot.by_rule and not slot.tuned and slot.tries < _TRIES_AGAINST_SPILLS
+        avoid_spills = spills and slot.by_rule and not slot.tuned and slot.tries < TRIES_AGAINST_SPILLS
         if (problems or avoid_spills) and slot.advance():
             changed.append(slot)
         elif problems:

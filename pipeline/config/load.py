@@ -58,6 +58,7 @@ def _target(name: str, field: Field, models: Mapping[str, Model], warn: Warn) ->
     for key in COUNT_KEYS.keys() & keys:
         with keys[key].blamed():
             optional[key] = read_count(key, keys[key].text(), 1, COUNT_KEYS[key])
+    optional["tuning_records"] = field.file.absolute().with_name("tuning.json")
     chosen = _chosen_models(keys["models"], models) if "models" in keys else tuple(models.values())
     return Target(name, resolved.platform, chosen, board=resolved.board, jetpack=resolved.jetpack, **optional)
 

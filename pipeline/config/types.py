@@ -51,6 +51,7 @@ class Target:
     health_check: str | None = None
     smoke_timeout: int = 900  # Seconds. A board's driver may first have to compile the PTX.
     hook_timeout: int = 60  # Seconds, for each of after_activate and health_check.
+    tuning_records: Path | None = None  # tuning.json beside the targets file. It need not exist.
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from pipeline.toolchain.base import Toolchain
 from pipeline.toolchain.choose import choose_toolchain
 from pipeline.toolchain.pins import digest
 from pipeline.toolchain.sources import source_digest
+from pipeline.tuning.records import coverage, usable_records
 
 _BUNDLE_FILE = "bundle.tar"
 _SOURCES = ("bundle", "checks", "compiler", "config", "graph", "model", "release", "runtime", "toolchain")
@@ -41,7 +42,9 @@ def build(
 ) -> Built:
     toolchain = choose_toolchain(target.platform, toolchain_kind)
     reporter.info(f"Toolchain: {toolchain.kind} ({toolchain.description})")
-    request = CompileRequest(toolchain.reachable(target.platform), dict(tuned or {}))
+    if tuned is None:
+        tuned = {key: record.knobs for key, record in usable_records(target, reporter).items()}
+    request = CompileRequest(toolchain.reachable(target.platform), dict(tuned))
     compiled = False
 
     def fill(folder: Path) -> None:
@@ -60,6 +63,8 @@ def build(
     bundle = open_bundle(folder / _BUNDLE_FILE)
     if not fresh:
         reporter.info(f"{model.name} for {target.name} is unchanged: release {bundle.release}")
+    if tuned:
+        reporter.info(coverage(bundle.manifest.compiled))
     return Built(bundle, toolchain.kind, compiled)
 
 

@@ -1,10 +1,12 @@
 """What every kind of toolchain offers."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
 from pipeline.hardware import Platform
 from pipeline.progress import Reporter
+from pipeline.toolchain.session import Session
 
 
 class Toolchain(Protocol):
@@ -35,3 +37,6 @@ class Toolchain(Protocol):
 
     def run(self, job: str, inputs: Path, outputs: Path, reporter: Reporter) -> None:
         """Call `run(inputs, outputs)` of the module `job` inside; its JetshipError is raised here."""
+
+    def session(self, job: str, reporter: Reporter) -> AbstractContextManager[Session]:
+        """As `run`, for a job that exchanges lines instead of files."""

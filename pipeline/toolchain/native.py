@@ -2,6 +2,7 @@
 
 import os
 import platform as build_machine
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -11,6 +12,7 @@ from pipeline.hardware import Platform
 from pipeline.progress import Reporter
 from pipeline.toolchain.layers import install_layer, layer_prefix
 from pipeline.toolchain.process import run_job
+from pipeline.toolchain.session import Session, process_session
 from pipeline.toolchain.stack import Stack
 
 _OLDEST_GLIBC = (2, 28)
@@ -47,6 +49,10 @@ class NativeToolchain:
     def run(self, job: str, inputs: Path, outputs: Path, reporter: Reporter) -> None:
         python, environment = self.stack.interpreter(layer_prefix), self.stack.environment(layer_prefix)
         run_job(python, environment, job, inputs, outputs, reporter)
+
+    def session(self, job: str, reporter: Reporter) -> AbstractContextManager[Session]:
+        python, environment = self.stack.interpreter(layer_prefix), self.stack.environment(layer_prefix)
+        return process_session(python, environment, job, reporter)
 
 
 def machine_glibc() -> tuple[int, int]:

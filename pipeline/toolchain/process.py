@@ -38,11 +38,15 @@ def run_job(
                 check=False,
             )
         except OSError as error:
-            raise BuildError(
-                "toolchain-unfit",
-                f"Could not start {python}: {error.strerror}.",
-                "Set JETSHIP_CACHE to a folder that programs may run from, or use --toolchain docker.",
-            ) from error
+            raise start_failure(python, error) from error
     log = done.stdout.decode(errors="replace")
     raise_for_status(done.returncode, log, outputs)
     reporter.log(log)
+
+
+def start_failure(python: str, error: OSError) -> BuildError:
+    return BuildError(
+        "toolchain-unfit",
+        f"Could not start {python}: {error.strerror}.",
+        "Set JETSHIP_CACHE to a folder that programs may run from, or use --toolchain docker.",
+    )

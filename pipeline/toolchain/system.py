@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,7 @@ from pipeline.toolchain.jobs import job_environment
 from pipeline.toolchain.native import machine_glibc
 from pipeline.toolchain.pins import digest, load_layer
 from pipeline.toolchain.process import run_job
+from pipeline.toolchain.session import Session, process_session
 from pipeline.toolchain.stack import can_target
 
 _OLDEST_GCC = 11  # TVM's headers are C++20.
@@ -67,6 +69,9 @@ class SystemToolchain:
 
     def run(self, job: str, inputs: Path, outputs: Path, reporter: Reporter) -> None:
         run_job(sys.executable, self.environment(), job, inputs, outputs, reporter)
+
+    def session(self, job: str, reporter: Reporter) -> AbstractContextManager[Session]:
+        return process_session(sys.executable, self.environment(), job, reporter)
 
     @cached_property
     def _installed(self) -> _Installed:

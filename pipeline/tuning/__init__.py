@@ -1,1 +1,1 @@
-"""Tuning records, and the loop between the compiler and the target's devices."""
+"""Measuring on the device: tune, bench and profile."""

@@ -9,6 +9,7 @@ import ctypes
 import os
 import struct
 import threading
+from pathlib import Path
 from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Tuple
 
 __all__ = ["Error", "Model", "Spec", "Tensor"]
@@ -95,7 +96,7 @@ def _open_library(release: str) -> ctypes.CDLL:
         library = ctypes.CDLL("libjetship.so", os.RTLD_NOLOAD)
     except OSError:
         try:
-            library = ctypes.CDLL(os.path.join(release, "lib", "libjetship.so"))
+            library = ctypes.CDLL(str(Path(release, "lib", "libjetship.so")))
         except OSError as error:
             raise Error("bad-release", f"there is no usable release at {release}: {error}") from None
     for name, (result, *arguments) in _SIGNATURES.items():
@@ -159,8 +160,8 @@ class Model:
         self._handle: Optional[int] = None
         self._lock = threading.Lock()
         if release is None:
-            release = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-        self.release: str = os.path.realpath(os.path.expanduser(os.fsdecode(release)))
+            release = Path(__file__).absolute().parents[1]
+        self.release: str = os.path.realpath(Path(os.fsdecode(release)).expanduser())
         self._numpy = _import_numpy() if numpy else None
         self._library = library = _open_library(self.release)
         self._handle = handle = library.jetship_load(os.fsencode(self.release), threads)

@@ -10,6 +10,7 @@ void infer(const std::string& release, const Options& options, JsonObject& repor
 void smoke(const std::string& release, const Options& options, JsonObject& report);
 void bench(const std::string& release, const Options& options, JsonObject& report);
 void profile(const std::string& release, const Options& options, JsonObject& report);
+void measure(const std::string& release, const Options& options, JsonObject& report);
 
 // The report as one line of JSON, with its "ok" and "error".
 std::string report_line(JsonObject report, const Failure* failure);

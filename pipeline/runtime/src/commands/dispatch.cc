@@ -14,8 +14,9 @@ constexpr const char* kUsage = R"(Runs the model of this release.
   run smoke [--timeout S] [--load-timeout S]          check its answers on the release's samples
   run bench [--runs N] [--warmup N]                   time it, with and without copies
   run profile [--runs N]                              time each kernel
+  run measure --plan FILE                             time candidates, for `jetship tune`
 
-Each takes --threads N, for a CPU target. The last three print one line of JSON.
+Each takes --threads N, for a CPU target. All but the first end with one line of JSON.
 Exit status: 0 done, 2 bad input, 4 too little memory, 6 failed.
 )";
 
@@ -30,6 +31,7 @@ const Command kReportingCommands[] = {
     {"smoke", smoke, {"--timeout", "--load-timeout", "--threads"}},
     {"bench", bench, {"--runs", "--warmup", "--threads"}},
     {"profile", profile, {"--runs", "--threads"}},
+    {"measure", measure, {"--plan", "--threads"}},
 };
 
 // This library is lib/libjetship.so of the release that `run` belongs to.

@@ -19,6 +19,7 @@ Comparison compare(const Array& output, const Array& reference, Tolerance tolera
     return {0, text("is ", describe(output.dtype, output.shape), ", and should be ",
                     describe(reference.dtype, reference.shape))};
   }
+  if (output.bytes == reference.bytes) return {};
   const ElementType& type = element_type(reference.dtype);
   const char *got = output.bytes.data(), *wanted = reference.bytes.data();
   size_t count = reference.size(), worst = 0, unequal = 0, first_unequal = 0;

@@ -1,0 +1,1 @@
+"""The search for faster schedules. It runs in the toolchain, and has its candidates measured outside."""

@@ -1,0 +1,62 @@
+"""Whether a device's timings may stand for a target."""
+
+from collections.abc import Mapping
+
+from pipeline.config.cpus import missing_features
+from pipeline.config.types import Host, Target
+from pipeline.device.facts import DeviceFacts
+from pipeline.errors import RefusedError, UsageError
+
+
+def require_real_hosts(target: Target) -> None:
+    if not target.hosts:
+        raise UsageError(
+            "no-hosts", f"{target.name} has no hosts to measure on.", "Add `hosts`, or give --host."
+        )
+    if simulated := [host.spec for host in target.hosts if host.kind == "sim"]:
+        raise RefusedError(
+            "simulated-host",
+            f"{', '.join(simulated)}: a simulated board says nothing of speed, so it cannot be tuned on.",
+            "Give a real device with --host.",
+        )
+
+
+def require_target_device(host: Host, facts: DeviceFacts, target: Target) -> None:
+    """Stricter than a deploy: code may run on a newer GPU, but what is fast there is not fast here."""
+    platform, gpu = target.platform, target.platform.gpu
+    if facts.machine != platform.machine:
+        raise _wrong(host, target, f"is {facts.machine}", platform.machine)
+    if gpu is None:
+        if lacking := missing_features(platform.machine, platform.mcpu, platform.mattr, facts.cpu_features):
+            raise _wrong(host, target, f"lacks {', '.join(lacking)}", platform.mcpu or platform.machine)
+    elif facts.gpu is None:
+        raise RefusedError(
+            "no-device" if facts.gpu_error else "no-driver",
+            f"{host.spec} shows no GPU: {facts.gpu_error or 'it has no NVIDIA driver'}.",
+            f"Run `jetship doctor --target {target.name}`.",
+        )
+    elif facts.gpu.sm != gpu.sm:
+        raise _wrong(host, target, f"has a {facts.gpu.name}, which is sm_{facts.gpu.sm}", gpu.arch)
+
+
+def device_name(facts: DeviceFacts, target: Target) -> str:
+    name = facts.gpu.name if target.platform.gpu and facts.gpu else f"{facts.cores} x {facts.cpu_model}"
+    return f"{name}, power mode {facts.power_mode}" if facts.power_mode else name
+
+
+def common_device(names: Mapping[str, str]) -> str:
+    """`names` maps each host to its device's name. Timings from unlike devices cannot be compared."""
+    if len(set(names.values())) > 1:
+        listed = "; ".join(f"{host} is {name}" for host, name in names.items())
+        raise RefusedError(
+            "mixed-devices", f"The hosts are not alike: {listed}.", "Choose hosts of one kind with --host."
+        )
+    return next(iter(names.values()))
+
+
+def _wrong(host: Host, target: Target, found: str, wanted: str) -> RefusedError:
+    return RefusedError(
+        "wrong-device",
+        f"{host.spec} {found}, but {target.name} is built for {wanted}. Nothing was measured.",
+        "Tune on the target's own kind of device (--host), or correct the target.",
+    )
