@@ -1,4 +1,4 @@
-"""The catalogue. A failure stands before those that it can bring about, and the first one found is the cause."""
+"""The catalogue. A failure stands before those that it can bring about: the first found is the cause."""
 
 from signal import SIGILL, SIGKILL
 

@@ -98,10 +98,10 @@ def running_server(
                 yield server
                 return
     log = server.log.read_text(errors="replace")
+    last_words = log.strip().rpartition("\n")[2] or "it said nothing"
     raise LinkError(
         "sim-start-failed",
-        f"The OpenSSH server of {alias} did not start: {log.strip().rpartition(chr(10))[2] or 'it said "
-        "nothing'}",
+        f"The OpenSSH server of {alias} did not start: {last_words}",
         f"It needs to listen on {ADDRESS} and to run programs from {prefix}.",
         log=log,
     )

@@ -17,7 +17,8 @@ _DP4A = re.compile(
 _ASM = re.compile(r'\b(?:asm|__asm__)\s*(?:volatile|__volatile__)?\s*\(\s*"([^"]*)')
 _INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]*<([^>]+)>", re.M)
 _KERNEL = re.compile(
-    r'extern "C" __global__ void\s+(?:__launch_bounds__\((?P<bound>\d+)[^)]*\)\s*)?(?P<name>\w+)\s*\([^)]*\)\s*(?P<end>[{;])'
+    r'extern "C" __global__ void\s+(?:__launch_bounds__\((?P<bound>\d+)[^)]*\)\s*)?'
+    r"(?P<name>\w+)\s*\([^)]*\)\s*(?P<end>[{;])"
 )
 _SHARED = re.compile(
     r"(?P<dynamic>extern\s+)?__shared__\s+(?:(?:alignas|__align__)\(\d+\)\s*)?"
