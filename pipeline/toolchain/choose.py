@@ -1,8 +1,13 @@
 """Picks the kind of toolchain."""
 
-from pipeline.errors import UsageError
+import os
+
+from pipeline.errors import BuildError, UsageError
 from pipeline.hardware import Platform
 from pipeline.toolchain.base import Toolchain
+from pipeline.toolchain.container import DockerToolchain
+from pipeline.toolchain.engine import connect_engine
+from pipeline.toolchain.images import BASE_VARIABLE
 from pipeline.toolchain.native import NativeToolchain
 from pipeline.toolchain.stack import stack_for
 from pipeline.toolchain.system import SystemToolchain
@@ -16,4 +21,11 @@ def choose_toolchain(platform: Platform, kind: str | None) -> Toolchain:
         raise UsageError("unknown-toolchain", f"There is no toolchain {kind!r}.", f"Use {', '.join(KINDS)}.")
     if kind == "system":
         return SystemToolchain(platform)
-    return NativeToolchain(stack_for(platform))
+    stack = stack_for(platform)
+    if kind != "native":
+        try:
+            return DockerToolchain(stack, connect_engine(), os.environ.get(BASE_VARIABLE) or None)
+        except BuildError:
+            if kind == "docker":
+                raise
+    return NativeToolchain(stack)

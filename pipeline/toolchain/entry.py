@@ -2,6 +2,7 @@
 
 import faulthandler
 import importlib
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -30,5 +31,13 @@ def main(job: str, inputs: Path, outputs: Path) -> int:
     return 1
 
 
+def _leave_process_one() -> None:
+    """A container's first process cannot die of its own abort(), so it only waits for a child."""
+    if os.getpid() == 1 and (child := os.fork()):
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        sys.exit(status if status >= 0 else 128 - status)
+
+
 if __name__ == "__main__":
+    _leave_process_one()
     sys.exit(main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])))

@@ -16,13 +16,17 @@ from pipeline.progress import Reporter
 from pipeline.toolchain.download import fetch
 from pipeline.toolchain.pins import Layer, Pin, Recipe
 
-IMAGE_ROOT = Path("/opt/jetship")
 _PARALLEL_DOWNLOADS = 4
 
 
 def layer_prefix(layer: Layer) -> Path:
     """Where the layer is, once installed."""
     return cache_path("layers", layer.key)
+
+
+def image_prefix(layer: Layer) -> Path:
+    """Where the Dockerfiles put it."""
+    return Path("/opt/jetship", layer.name)
 
 
 def install_layer(layer: Layer, reporter: Reporter) -> Path:
@@ -38,7 +42,7 @@ def install_layer(layer: Layer, reporter: Reporter) -> Path:
         conda = {pin: file for pin, file in files.items() if pin.source == "conda-forge"}
         with reporter.bar(f"Unpack {layer.name}", len(files)) as advance:
             if conda:
-                final = IMAGE_ROOT / layer.name if layer.recipe.portable else layer_prefix(layer)
+                final = image_prefix(layer) if layer.recipe.portable else layer_prefix(layer)
                 _link_conda(conda, staging, final)
                 _prune(staging, layer.recipe)
                 advance(len(conda))

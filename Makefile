@@ -1,0 +1,39 @@
+# Each target sets up what it needs. None needs root, Docker, a GPU or a board.
+
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+PYTEST_ARGS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable
+
+.PHONY: help demo test lint setup
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## /make \1\t/p' Makefile
+
+demo: $(VENV)/.jetship ## Deploy ResNet-18 to a simulated Jetson Nano
+	$(BIN)/invoke deploy --target jetson-nano
+
+test: $(VENV)/.jetship-dev ## Run the tests
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: $(VENV)/.jetship-dev ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: $(VENV)/.jetship-dev ## Install jetship and the development tools into .venv
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "jetship needs Python 3.11 or later. Name it with: make PYTHON=..." >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.jetship: pyproject.toml | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.jetship-dev: pyproject.toml | $(BIN)/pip
+	$(INSTALL) '.[dev]'
+	@touch $@ $(VENV)/.jetship
