@@ -43,6 +43,10 @@ JETSHIP_API const jetship_tensor* jetship_output(const jetship_model* model, siz
 JETSHIP_API int jetship_run(jetship_model* model, const void* const* inputs, const size_t* bytes,
                             size_t count);
 
+/* For timing: computes once more on the last run's inputs, copying nothing in or out.
+ * Returns 0 once the device has finished, or -1 on failure. */
+JETSHIP_API int jetship_repeat(jetship_model* model);
+
 /* Accepts NULL. */
 JETSHIP_API void jetship_free(jetship_model* model);
 

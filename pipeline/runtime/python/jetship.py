@@ -84,6 +84,7 @@ _SIGNATURES: Dict[str, Tuple[Any, ...]] = {
     "jetship_input": (ctypes.POINTER(_CTensor), ctypes.c_void_p, ctypes.c_size_t),
     "jetship_output": (ctypes.POINTER(_CTensor), ctypes.c_void_p, ctypes.c_size_t),
     "jetship_run": (ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t),
+    "jetship_repeat": (ctypes.c_int, ctypes.c_void_p),
     "jetship_free": (None, ctypes.c_void_p),
     "jetship_last_error": (ctypes.c_char_p,),
     "jetship_last_error_code": (ctypes.c_char_p,),
@@ -188,6 +189,12 @@ class Model:
             if self._library.jetship_run(self._handle, pointers, sizes, len(buffers)) != 0:
                 raise self._last_error()
             return [self._output(i) for i in range(len(self.outputs))]
+
+    def repeat(self) -> None:
+        """For timing: compute once more on the last run's inputs, copying nothing in or out."""
+        with self._lock:
+            if self._library.jetship_repeat(self._handle) != 0:
+                raise self._last_error()
 
     def close(self) -> None:
         """Free the model's memory and threads."""

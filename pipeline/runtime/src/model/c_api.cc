@@ -35,6 +35,7 @@ struct jetship_model {
     std::copy(declared_outputs.begin(), declared_outputs.end(), outputs.begin());
     check_inputs(data, bytes, count);
     const std::vector<jetship::Array>& results = model.run(std::vector(data, data + count));
+    has_run = true;
     for (size_t i = 0; i < results.size(); ++i) {
       const jetship::Array& result = results[i];
       outputs[i].shape = result.shape.data();
@@ -46,6 +47,7 @@ struct jetship_model {
 
   jetship::Model model;
   std::vector<jetship_tensor> inputs, outputs, declared_outputs;
+  bool has_run = false;
 };
 
 namespace {
@@ -97,6 +99,14 @@ int jetship_run(jetship_model* model, const void* const* inputs, const size_t* b
   return guarded(-1, [&] {
     if (!model) jetship::fail("bad-input", "the model is NULL");
     model->run(inputs, bytes, count);
+    return 0;
+  });
+}
+
+int jetship_repeat(jetship_model* model) {
+  return guarded(-1, [&] {
+    if (!model || !model->has_run) jetship::fail("bad-input", "there is no run to repeat");
+    model->model.run_in_place();
     return 0;
   });
 }
