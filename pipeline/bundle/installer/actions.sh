@@ -41,7 +41,7 @@ install_release() {
         "$1"
         commit_staging
     fi
-    activate $event "$chosen"
+    activate "$event" "$chosen"
 }
 
 do_install() {

@@ -7,7 +7,7 @@
 record() {
     {
         # A power cut may have left half a line.
-        [ ! -s history ] || [ -z "$(tail -c 1 history | od -An -tx1 | grep -v 0a)" ] || echo >>history
+        [ ! -s history ] || [ "$(tail -c 1 history | wc -l)" -eq 1 ] || echo >>history
         printf '%s\t%s\t%s\t%s\n' $FORMAT "$1" "$2" "$3" >>history && sync history
     } 2>/dev/null
 }
@@ -21,9 +21,9 @@ run_hook() {
     started=$now
     (
         cd "$origin" || exit
-        export JETSHIP_MODEL="$model" JETSHIP_RELEASE="$(id_of "$live")" JETSHIP_CURRENT="$home/current"
-        [ -n "$user_locale" ] && LC_ALL=$user_locale || unset LC_ALL
-        exec timeout -s KILL "$hook_timeout" sh -c "$2" </dev/null >&7 2>&7 3<&- 7>&- 8<&- 9<&-
+        exec env LC_ALL="$user_locale" JETSHIP_MODEL="$model" JETSHIP_RELEASE="$(id_of "$live")" \
+            JETSHIP_CURRENT="$home/current" \
+            timeout -s KILL "$hook_timeout" sh -c "$2" >&7 2>&7 3<&- 7>&- 8<&- 9<&-
     ) 2>/dev/null
     status=$?
     [ "$status" = 0 ] && return
@@ -111,7 +111,7 @@ recover() {
 
 # Keeps the live and the previous release, then those most recently live, up to `keep` in all.
 prune() {
-    ls -d releases/* 2>/dev/null | awk -v keep="$keep" -v live="$live" -v previous="$previous" '
+    printf '%s\n' releases/* | awk -v keep="$keep" -v live="$live" -v previous="$previous" '
         function retain(folder, always, id) {
             id = substr(folder, 1, length("releases/") + 12)
             if (folder in there && (always || (count < keep && !(id in ids)))) {

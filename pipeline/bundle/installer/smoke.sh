@@ -35,7 +35,7 @@ run_smoke() {
     answer smoke "$smoke"
     answer status "$status"
     [ "$status" = 4 ] && verdict=4 || verdict=6
-    fail $verdict smoke-failed "The smoke test failed with status $status. Nothing was switched." \
+    fail "$verdict" smoke-failed "The smoke test failed with status $status. Nothing was switched." \
         "Give its output to 'jetship explain'."
 }
 

@@ -1,0 +1,63 @@
+"""python -m benchmarks.releases TRIAL..."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.releases.kills import KillTrial
+from benchmarks.releases.race import race
+from pipeline.progress import Reporter
+from pipeline.sim.openssh import Account, Server, running_server
+
+TRIALS = ("kills", "race", "push", "no-change", "retrain", "scale")
+_RACERS = 16
+
+
+def _kills(server: Server, folder: Path, count: int, seed: int) -> str:
+    from benchmarks.releases.models import dense_bundle
+
+    trial = KillTrial(server, folder, [dense_bundle(folder, n) for n in range(4)], seed)
+
+    def show_progress(struck: int) -> None:
+        if struck and (done := trial.tally.kills.total()) % 25 == 0:
+            print(f"{done} of {count} kills; problems: {trial.tally.problems}", file=sys.stderr)
+
+    tally = trial.run(count, show_progress)
+    lines = [f"{victim} in {step}: {kills}" for (victim, step), kills in sorted(tally.kills.items())]
+    if tally.problems:
+        raise SystemExit("\n".join([*lines, *tally.problems]))
+    return "\n  ".join(
+        [f"{count} kills, none torn or hung, each next deploy passed: {dict(tally.outcomes)}", *lines]
+    )
+
+
+def _race(server: Server, folder: Path) -> str:
+    from benchmarks.releases.models import dense_bundle
+
+    bundles = [dense_bundle(folder, n) for n in range(_RACERS)]
+    return f"{dict(race(server, folder, bundles, _RACERS))}; every release left is whole"
+
+
+def main() -> None:
+    # Imported here, since each client that the kill trial starts imports this module again.
+    from benchmarks.releases.timings import Timings
+
+    parser = argparse.ArgumentParser(description="Deploys under faults, and against scp and rsync.")
+    parser.add_argument("trials", nargs="+", choices=TRIALS)
+    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="jetship-releases.") as name:
+        folder = Path(name)
+        with running_server(folder / "sshd", Account(folder / "home"), Reporter(), alias="device") as server:
+            trials = Timings(server, folder).trials | {
+                "kills": lambda: _kills(server, folder, arguments.kills, arguments.seed),
+                "race": lambda: _race(server, folder),
+            }
+            for trial in arguments.trials:
+                print(f"{trial}: {trials[trial]()}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""Judges a device's folder from outside, with none of the installer's code."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from pipeline.bundle.read import Bundle
+
+_SETTLED = {"current", "previous", "releases", "history", "passed"}
+
+
+class TornReleaseError(AssertionError):
+    pass
+
+
+def whole_release(folder: Path, bundles: Iterable[Bundle]) -> str:
+    """The id of the bundle that `folder` holds, byte for byte and nothing else."""
+    folder = folder.resolve()  # Once, in case a link is switched meanwhile.
+    found = {
+        path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in folder.rglob("*")
+        if not path.is_dir()
+    }
+    for bundle in bundles:
+        if found == {name: member.sha256 for name, member in bundle.files.items()}:
+            if not os.access(folder / "run", os.X_OK):
+                break
+            return bundle.release
+    raise TornReleaseError(f"{folder} is no whole release: {sorted(found)}")
+
+
+def live_release(home: Path, bundles: Iterable[Bundle]) -> str | None:
+    return whole_release(home / "current", bundles) if (home / "current").is_symlink() else None
+
+
+def leftovers(home: Path) -> set[str]:
+    return {path.name for path in home.iterdir()} - _SETTLED

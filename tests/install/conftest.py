@@ -1,0 +1,71 @@
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from pipeline.progress import Reporter
+
+
+@pytest.fixture(scope="session")
+def bundles(tmp_path_factory):
+    """Four real releases of one model, which differ in their two weights of 1 MiB."""
+    from benchmarks.releases.models import dense_bundle
+
+    folder = tmp_path_factory.mktemp("models")
+    return [dense_bundle(folder, seed) for seed in range(4)]
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    from tests.support.sshd import running_sshd
+
+    with running_sshd(tmp_path_factory.mktemp("sshd")) as running:
+        yield running
+
+
+class Device:
+    """One root folder behind a real OpenSSH server."""
+
+    def __init__(self, transport, root, bundles):
+        from pipeline.config.types import Target
+
+        self.transport = transport
+        self.root = root
+        self.home = root / "net"
+        self.bundles = bundles
+        self.target = Target("test", bundles[0].manifest.platform, (), root=str(root))
+
+    def deploy(self, bundle, reporter=None, **target_keys):
+        from pipeline.release.deploy import deploy_to
+
+        return deploy_to(self.transport, bundle, replace(self.target, **target_keys), reporter or Reporter())
+
+    def ask(self, task, target_keys=None, **arguments):
+        from pipeline.release import installed
+
+        target = replace(self.target, **(target_keys or {}))
+        return getattr(installed, task)(self.transport, target, "net", Reporter(), **arguments)
+
+    def through(self, transport):
+        return Device(transport, self.root, self.bundles)
+
+    @property
+    def live(self):
+        """Checked byte for byte."""
+        from benchmarks.releases.audit import live_release
+
+        return live_release(self.home, self.bundles)
+
+
+@pytest.fixture(scope="session")
+def transport(server):
+    from pipeline.device.connect import connect
+
+    with closing(connect(server.host, server.ssh_config)) as connected:
+        yield connected
+
+
+@pytest.fixture
+def device(transport, bundles, tmp_path):
+    (tmp_path / "disk").mkdir()
+    return Device(transport, tmp_path / "disk/jetship", bundles)
