@@ -61,14 +61,13 @@ ATTENTION = """
     s0 = MatMul(q, k) s1 = Div(s0, two) s2 = Add(s1, mask) s = Softmax<axis=3>(s2)
     c0 = MatMul(s, v) c1 = Transpose<perm=[0,2,1,3]>(c0) c = Reshape(c1, tokens)
     o0 = MatMul(c, wo) o = Add(o0, x)
-    m = ReduceMean<axes=[-1]>(o) d = Sub(o, m) p = Pow(d, two) va = ReduceMean<axes=[-1]>(p)
-    e = Add(va, tiny) r = Sqrt(e) n0 = Div(d, r) n1 = Mul(n0, bq) n = Add(n1, bk)
+    n = LayerNormalization(o, bq, bk)
     f = MatMul(n, wo) g0 = Div(f, two) g1 = Erf(g0) g2 = Add(g1, two) y = Mul(f, g2)
 """
 ATTENTION_WEIGHTS = {
     **dict.fromkeys(("wq", "wk", "wv", "wo"), (12, 12)),
     **dict.fromkeys(("bq", "bk", "bv"), (12,)),
-    **{"heads": [2, 5, 3, 4], "tokens": [2, 5, 12], "two": 2.0, "tiny": 1e-5},
+    **{"heads": [2, 5, 3, 4], "tokens": [2, 5, 12], "two": 2.0},
 }
 IMAGE = "(float[2,6,9,7] x) => (float[?,?,?,?] y)"
 CONV = {"w": (6, 6, 3, 3), "b": (6,)}
@@ -87,7 +86,7 @@ GRAPHS = {
         {"Kernel": 6, "Mul": 1},
     ),
     "attention": (
-        build("(float[2,5,12] x, float[2,1,1,5] mask) => (float[2,5,12] y)", ATTENTION, ATTENTION_WEIGHTS, 11),
+        build("(float[2,5,12] x, float[2,1,1,5] mask) => (float[2,5,12] y)", ATTENTION, ATTENTION_WEIGHTS),
         {"Kernel": 7},
     ),
     "attention-from-one-projection": (
@@ -97,7 +96,15 @@ GRAPHS = {
             q0, k0, v0 = Split(c) q1 = Squeeze(q0, zero) q = Mul(q1, half) k1 = Gather(c, one)
             k = Transpose<perm=[0,1,3,2]>(k1) v1 = Slice(c, two, nine) v = Squeeze(v1, zero)
             s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v)""",
-            {"w": (12, 36), "shape": [2, 5, 3, 3, 4], "zero": [0], "one": 1, "two": [2], "nine": [9], "half": 0.5},
+            {
+                "w": (12, 36),
+                "shape": [2, 5, 3, 3, 4],
+                "zero": [0],
+                "one": 1,
+                "two": [2],
+                "nine": [9],
+                "half": 0.5,
+            },
         ),
         {"Kernel": 4},
     ),
@@ -116,9 +123,26 @@ GRAPHS = {
             """a = Conv<pads=[1,1,1,1]>(x, w) l, r = Split<axis=1>(a) e = Exp(l) c = Concat<axis=-3>(r, e, a)
             s = Slice(c, starts, ends) p = Pad(s, pads) n = BatchNormalization(p, b, b, b, variance)
             y = Conv<group=2, dilations=[2,1]>(n, grouped)""",
-            {**CONV, "starts": [0, 3], "ends": [2, 9], "pads": [0, 0, 1, 0, 0, 0, 2, 1], "variance": [0.5] * 6, "grouped": (4, 3, 3, 3)},
+            {
+                **CONV,
+                "starts": [0, 3],
+                "ends": [2, 9],
+                "pads": [0, 0, 1, 0, 0, 0, 2, 1],
+                "variance": [0.5] * 6,
+                "grouped": (4, 3, 3, 3),
+            },
         ),
-        {"Kernel": 2, "Transpose": 2, "Split": 1, "Exp": 1, "Concat": 1, "Slice": 1, "Pad": 1, "Mul": 1, "Add": 1},
+        {
+            "Kernel": 2,
+            "Transpose": 2,
+            "Split": 1,
+            "Exp": 1,
+            "Concat": 1,
+            "Slice": 1,
+            "Pad": 1,
+            "Mul": 1,
+            "Add": 1,
+        },
     ),
     "value-needed-twice": (
         build(
@@ -141,7 +165,8 @@ GRAPHS = {
     "lines-and-rounded-pools": (
         build(
             "(float[2,6,20] x) => (float[?,?,?] y)",
-            """a = Conv<pads=[2,0]>(x, w) p = PRelu(a, slope) m = MaxPool<kernel_shape=[3], strides=[2], ceil_mode=1>(p)
+            """a = Conv<pads=[2,0]>(x, w) p = PRelu(a, slope)
+            m = MaxPool<kernel_shape=[3], strides=[2], ceil_mode=1>(p)
             y = AveragePool<kernel_shape=[3], strides=[2], ceil_mode=1, pads=[1,1]>(m)""",
             {"w": (5, 6, 3), "slope": (5, 1)},
         ),
@@ -172,7 +197,7 @@ GRAPHS = {
         ),
         {"Conv": 1, "Softmax": 1, "MatMul": 1},
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)

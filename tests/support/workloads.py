@@ -239,13 +239,29 @@ def cases(dtype="float32"):
         "attention-scores": case(BatchMatMul, (2, 3), 19, 19, 24, queries, keys, scores, epilogue=halve),
         "attention-values": case(BatchMatMul, (2, 3), 19, 24, 19, scores, values, heads),
         "matmul-broadcast": case(
-            BatchMatMul, (1, 3), 7, 35, 5, dense(7, 5, 3), View((0, 0, 35, 1), 175), dense(7, 35, 3), epilogue=residual
+            BatchMatMul,
+            (1, 3),
+            7,
+            35,
+            5,
+            dense(7, 5, 3),
+            View((0, 0, 35, 1), 175),
+            dense(7, 35, 3),
+            epilogue=residual,
         ),
         "matmul-transposed": case(
-            BatchMatMul, (1, 1), 9, 21, 13, View((0, 0, 1, 9), 117), dense(13, 21), View((0, 0, 1, 9), 189), epilogue=bias
+            BatchMatMul,
+            (1, 1),
+            9,
+            21,
+            13,
+            View((0, 0, 1, 9), 117),
+            dense(13, 21),
+            View((0, 0, 1, 9), 189),
+            epilogue=bias,
         ),
         "layer-norm": case(LayerNorm, 7, 100, 1e-5, epilogue=affine),
         "layer-norm-narrow": case(LayerNorm, 33, 3, 1e-3),
         "softmax": case(Softmax, 3, 1001),
         "softmax-masked": case(Softmax, 30, 19, 0.25, 2, 15, dtype),
-    }  # fmt: skip
+    }

@@ -43,7 +43,7 @@ def build(conv: Conv, platform: Platform, knobs: Knobs) -> Any:
     channels = conv.channels // conv.groups
 
     def row_start(group: Expr, position: Expr) -> Expr:
-        if size.scattered:
+        if size.image:
             n, y, x = unravel(code, position, (window.batch, *window.output))
             position = (n * height + y * window.strides[0]) * width + x * window.strides[1]
         return position * conv.channels + group * channels
@@ -62,8 +62,9 @@ def _size(conv: Conv) -> product.Size:
         return winograd.product_size(conv)
     window = conv.window
     depth = window.taps * conv.channels // conv.groups
-    scattered = window.output != _padded_size(conv)
-    return product.Size(conv.groups, window.positions, conv.filters // conv.groups, depth, scattered)
+    padded = _padded_size(conv)
+    image = 0 if window.output == padded else window.batch * math.prod(padded) * conv.channels // conv.groups
+    return product.Size(conv.groups, window.positions, conv.filters // conv.groups, depth, image)
 
 
 def _padded_size(conv: Conv) -> tuple[int, int]:

@@ -67,6 +67,13 @@ def write(code: Emitter, buffer: Buffer, index: Expr, value: Expr, lanes: int, s
     code.add(tirx.BufferStore(buffer, cast(value, str(buffer.dtype)), [span]))
 
 
+def on_stack(code: Emitter, name: str, elements: int) -> Buffer:
+    """fp32 storage that TVM does not move to its workspace, as it does with local buffers."""
+    buffer = tirx.decl_buffer((elements,), "float32", name, scope="local", layout=None)
+    code.add(tirx.AllocBuffer(buffer, {"disable_lower_builtin": integer(1)}))
+    return buffer
+
+
 def widened(code: Emitter, buffer: Buffer, lanes: int) -> Buffer:
     """The buffer in fp32, converted once so that no inner loop has to."""
     if str(buffer.dtype) == "float32":
@@ -84,7 +91,7 @@ class Registers:
 
     def __init__(self, code: Emitter, count: int, lanes: int, initial: Expr) -> None:
         self._code, self._lanes = code, lanes
-        self._buffers = [code.allocate("register", lanes, "float32") for _ in range(count)]
+        self._buffers = [on_stack(code, "register", lanes) for _ in range(count)]
         for number in range(count):
             self[number] = splat(initial, lanes)
 

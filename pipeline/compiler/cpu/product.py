@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from pipeline.compiler.cpu.loops import Registers, piece_start, read, tasks
+from pipeline.compiler.cpu.loops import Registers, on_stack, piece_start, read, tasks
 from pipeline.compiler.cpu.vectors import VectorUnit
 from pipeline.compiler.emit import Buffer, Emitter, Expr, ceil_div, load, real, splat
 from pipeline.compiler.protocol import Knobs
@@ -32,7 +32,11 @@ class Size:
     rows: int
     columns: int
     depth: int
-    scattered: bool = False  # The left rows are not evenly spaced.
+    image: int = 0  # Elements, where the left rows are patches scattered over an image.
+
+    @property
+    def left_elements(self) -> int:
+        return self.image or self.rows * self.depth
 
     @property
     def panels(self) -> int:
@@ -55,7 +59,7 @@ class Product:
 
 def candidates(size: Size, unit: VectorUnit) -> list[Knobs]:
     """`chunk` row tiles meet each block of columns before the next chunk starts; 0 means all."""
-    most_rows = min(size.rows, _MOST_SCATTERED_ROWS if size.scattered else _MOST_ROWS)
+    most_rows = min(size.rows, _MOST_SCATTERED_ROWS if size.image else _MOST_ROWS)
     tiles = [
         (rows, vectors)
         for vectors in range(1, min(8, ceil_div(size.columns, unit.lanes)) + 1)
@@ -81,10 +85,11 @@ def _cost(size: Size, unit: VectorUnit, rows: int, vectors: int) -> float:
 
 
 def _orders(size: Size, rows: int) -> list[tuple[int, int]]:
+    """Small weights stay in the cache while the rows pass by; large ones are read as rarely as can be."""
     tiles = ceil_div(size.rows, rows)
-    cached = max(2, _CACHED // (rows * size.depth))
-    chunk = 0 if tiles <= 2 * cached else ceil_div(tiles, 2 * ceil_div(tiles, 2 * cached))
-    orders = [(chunk, 1), (chunk, 0), (0, 1), (1, 0)]
+    chunks = ceil_div(size.left_elements, 4 * _CACHED)
+    chunk, halved = (ceil_div(tiles, n) if n > 1 else 0 for n in (chunks, 2 * chunks))
+    orders = [(chunk, 1), (chunk, 0), (halved, 1), (1, 0)]
     if size.depth * size.columns <= _CACHED and size.rows >= size.columns:
         orders.insert(0, (1, 0))
     return list(dict.fromkeys(orders))
@@ -182,7 +187,7 @@ def _store(
 ) -> None:
     """Goes through memory, so that the epilogue is compiled once and not once for each register."""
     (batch, row, column), (rows, vectors, lanes), columns = corner, tile, product.size.columns
-    spilled = code.allocate("sums", rows * vectors * lanes, "float32")
+    spilled = on_stack(code, "sums", rows * vectors * lanes)
     for number in range(rows * vectors):
         code.store(spilled, number * lanes, sums[number])
     with code.loop("i", rows) as i, code.loop("j", vectors) as j:

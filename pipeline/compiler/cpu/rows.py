@@ -7,7 +7,7 @@ from typing import Any
 from tvm import tirx
 
 from pipeline.compiler.cpu.functions import FUNCTIONS, exp
-from pipeline.compiler.cpu.loops import Registers, each_vector, read, tasks, write
+from pipeline.compiler.cpu.loops import Registers, each_vector, on_stack, read, tasks, write
 from pipeline.compiler.cpu.vectors import vector_unit
 from pipeline.compiler.emit import Emitter, Expr, integer, load, real, splat
 from pipeline.compiler.epilogue import declare_epilogue
@@ -53,8 +53,10 @@ def build_softmax(softmax: Softmax, platform: Platform, knobs: Knobs) -> Any:
     )
     finish = _declare_output(code, softmax, lanes)
     with tasks(code, [softmax.rows], softmax.rows * columns * 4) as (row,):
-        scope = "local" if columns <= _LONGEST_ROW_ON_THE_STACK else "global"
-        kept = code.allocate("kept", columns, "float32", scope)
+        short = columns <= _LONGEST_ROW_ON_THE_STACK
+        kept = (
+            on_stack(code, "kept", columns) if short else code.allocate("kept", columns, "float32", "global")
+        )
 
         def keep(at: Expr, value: Expr) -> Expr:
             value = code.let("value", value)
@@ -109,7 +111,7 @@ def _reduce(
 
 def _fold(code: Emitter, vector: Expr, lanes: int, combine: Callable[[Expr, Expr], Expr]) -> Expr:
     """Combines the lanes, half against half."""
-    parts = code.allocate("parts", lanes, "float32")
+    parts = on_stack(code, "parts", lanes)
     code.store(parts, 0, vector)
     while lanes > 1:
         half = lanes // 2

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from pipeline.compiler.cpu.loops import piece_start, read, tasks, within, zeros
+from pipeline.compiler.cpu.loops import on_stack, piece_start, read, tasks, within, zeros
 from pipeline.compiler.cpu.product import Product, Size, emit_product
 from pipeline.compiler.cpu.vectors import VectorUnit
 from pipeline.compiler.emit import Buffer, Emitter, Expr, ceil_div, lanes_of, load, real, round_up, splat
@@ -92,7 +92,7 @@ def _transform_image(
     with tasks(code, tiles, math.prod(tiles) * span**2 * channels) as (n, ty, tx):
         tile = code.let("tile", (n * tiles[1] + ty) * tiles[2] + tx)
         left = code.let("left", tx * side - conv.window.pads[1])
-        half_done = code.allocate("half_done", span**2 * lanes, "float32")
+        half_done = on_stack(code, "half_done", span**2 * lanes)
         with code.loop("vector", ceil_div(channels, lanes)) as vector:
             channel = piece_start(code, vector, lanes, channels)
             with code.loop("i", span) as i:
@@ -118,7 +118,7 @@ def _transform_back(
     span, tiles = side + 2, _tiles(conv)
     with tasks(code, tiles, math.prod(tiles) * span**2 * filters) as (n, ty, tx):
         tile = code.let("tile", (n * tiles[1] + ty) * tiles[2] + tx)
-        half_done = code.allocate("half_done", side * span * lanes, "float32")
+        half_done = on_stack(code, "half_done", side * span * lanes)
         with code.loop("vector", ceil_div(filters, lanes)) as vector:
             channel = piece_start(code, vector, lanes, filters)
             with code.loop("j", span) as j:

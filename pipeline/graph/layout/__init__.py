@@ -37,8 +37,6 @@ REFINEMENTS = (
 def lay_out(model: ir.Model, platform: Platform) -> None:
     """Rewrites the main graph in place. Its values need their shapes and types."""
     editor = Editor(model, platform)
-    for node in editor.nodes("Div"):
-        rows.lift_spelled_out_layer_norm(editor, node)
     for node in editor.nodes():
         if node.domain == "":
             LIFTS.get(node.op_type, channels.pass_through)(editor, node)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from pipeline.compiler.workloads import DOMAIN, OP_TYPE, Workload, decode, encode
-from pipeline.graph.layout.values import Array, Shape, attribute, dtype_of, is_op, is_used
+from pipeline.graph.layout.values import Array, Shape, attribute, dtype_of, is_used
 from pipeline.hardware import Platform
 
 
@@ -31,10 +31,10 @@ class Editor:
         taken = set(ir.convenience.create_value_mapping(self.graph))
         self._names = (name for n in itertools.count() if (name := f"laid_out_{n}") not in taken)
 
-    def nodes(self, *op_types: str) -> Iterator[ir.Node]:
+    def nodes(self) -> Iterator[ir.Node]:
         """The nodes of this moment in order, less those that are removed along the way."""
         for node in list(self.graph):
-            if node.graph is not None and (not op_types or is_op(node, *op_types)):
+            if node.graph is not None:
                 yield node
 
     def kernels(self) -> Iterator[ir.Node]:

@@ -11,13 +11,11 @@ from pipeline.graph.layout.values import (
     Shape,
     attribute,
     float_type,
-    integers,
     is_used,
     known_shape,
     made_by,
     only_consumer,
     operand,
-    scalar,
     scaled,
     shape_of,
 )
@@ -36,37 +34,6 @@ def lift_layer_norm(editor: Editor, node: ir.Node) -> None:
         if value is not None:
             result = editor.add(node, op_type, [result, value], shape)
     editor.replace(node.outputs[0], result)
-
-
-def lift_spelled_out_layer_norm(editor: Editor, divide: ir.Node) -> None:
-    """Finds (x - mean(x)) / sqrt(mean((x - mean(x)) ** 2) + epsilon), as exported before opset 17."""
-    centre, root = made_by(divide.inputs[0], "Sub"), made_by(divide.inputs[1], "Sqrt")
-    if centre is None or root is None or (add := made_by(root.inputs[0], "Add")) is None:
-        return
-    tensor, centred = operand(centre, 0), centre.outputs[0]
-    mean, variance = _row_mean(centre.inputs[1]), _row_mean(add.inputs[0])
-    dtype, epsilon = float_type(tensor), scalar(add.inputs[1])
-    if mean is None or variance is None or dtype is None or epsilon is None or mean.inputs[0] is not tensor:
-        return
-    square = made_by(variance.inputs[0], "Pow", "Mul")
-    if (
-        square is None
-        or square.inputs[0] is not centred
-        or known_shape(divide.outputs[0]) != shape_of(tensor)
-    ):
-        return
-    if square.inputs[1] is centred if square.op_type == "Mul" else scalar(square.inputs[1]) == 2:
-        shape = shape_of(tensor)
-        norm = LayerNorm(math.prod(shape[:-1]), shape[-1], epsilon, dtype=dtype)
-        covers = [mean, centre, square, variance, add, root, divide]
-        editor.replace(divide.outputs[0], editor.kernel(covers, norm, [tensor], shape))
-
-
-def _row_mean(value: ir.Value | None) -> ir.Node | None:
-    node = made_by(value, "ReduceMean")
-    if node is None or not (shape := known_shape(node.inputs[0])) or not attribute(node, "keepdims", 1):
-        return None
-    return node if integers(node, "axes", 1) in ([-1], [len(shape) - 1]) else None
 
 
 def lift_softmax(editor: Editor, node: ir.Node) -> None:
