@@ -13,7 +13,7 @@ from pipeline.catalogue.scan import Tally, scan
 _GOOD_TRIALS = (r"gflops: +(?!0\.00 ?/)\d(?<!best gflops: .)", r"current/best: +[\d.]+/ *(?!0\.00 )\d")
 _FAILED_TRIALS = (r"gflops: +0\.00 ?/", r"trial #\d+: error in", r"current/best: +0\.00/ *0\.00 ")
 # What the tuners print after a trial's error, which may run over many lines.
-_TRIAL_ENDS = (r"all_cost[=:]", r",none,\d", "updated task scheduler")
+_TRIAL_ENDS = (r"all_cost[=:]", r",none,\d", r"updated\] task #")
 # How jetship prints and reports its own failures.
 _OWN_CODES = {
     entry.code: rf"""{entry.code}(?:(?<=\[{entry.code})\]|(?<="{entry.code})")""" for entry in ENTRIES

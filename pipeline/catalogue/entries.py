@@ -4,7 +4,7 @@ from signal import SIGILL, SIGKILL
 
 from pipeline.catalogue.entry import Entry, Role
 
-_QUOTE = r"""[\\'"`]*"""  # Logs of nested errors escape their quotes, sometimes twice over.
+_QUOTE = r"\W{0,8}"  # Quotes may be typographic, or escaped twice over in a nested error.
 _FROM_DEVICE = "`jetship init --host HOST` writes the target from what the device reports."
 
 BUILDING = (
@@ -211,7 +211,7 @@ RUNNING = (
         "shows whether it did.",
         "Free memory on the device, or make the model smaller with `precision: fp16` or a smaller input.",
         (
-            r"killed(?: process| signal| by signal 9|[ \t]*[\r\n]| {3})",
+            r"killed(?<![a-z]killed)(?: process| signal| by signal 9|[ \t]*[\r\n]| {3})",
             "sigkill",
             "oom-kill",
             r"exit (?:code|status):? 137\b",
