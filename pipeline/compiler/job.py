@@ -11,7 +11,7 @@ from tvm.relax import _ffi_api as relax_api
 from pipeline.compiler import program_facts, protocol, relax_passes, workloads
 from pipeline.compiler.codegen import export, runtime_module
 from pipeline.compiler.fitting import Slot, fit_kernels, open_slots
-from pipeline.compiler.importer import import_graph
+from pipeline.compiler.importer import import_graph, nodes_by_variable
 from pipeline.compiler.kernel_nodes import convert_kernel_node, workload_of
 from pipeline.compiler.protocol import CompileRequest, CompileResult, Function
 from pipeline.compiler.schedules import schedules
@@ -30,12 +30,12 @@ def compile_graph(graph: onnx.ModelProto, request: CompileRequest, outputs: Path
     target = tvm_target(platform)
     with target:
         imported = import_graph(graph, platform, {workloads.OP_TYPE: convert_kernel_node})
-        fused, origins = relax_passes.fuse(imported, {})
+        fused, origins = relax_passes.fuse(imported, nodes_by_variable(imported))
         planned = relax_passes.plan_memory(fused)
         program = relax_passes.lower_to_vm(planned)
 
     functions = {
-        variable.name_hint: function
+        str(variable.name_hint): function
         for variable, function in program.functions_items()
         if isinstance(function, tirx.PrimFunc)
     }

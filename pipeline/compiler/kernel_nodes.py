@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import onnx
-from tvm import relax
+from tvm import relax, s_tir, tirx
 
 from pipeline.compiler import workloads
 from pipeline.compiler.emit import Emitter, with_shapes
@@ -23,6 +23,9 @@ def convert_kernel_node(builder: Any, inputs: Sequence[Any], node: onnx.NodeProt
     for number, (_, dtype) in enumerate(tensors):
         code.parameter(f"tensor{number}", 1, dtype)
     placeholder = with_shapes(code.finish(), [shape for shape, _ in tensors])
+    # Relax's analyses expect every function to have a root block.
+    root = s_tir.SBlock([], [], [], "root", tirx.Evaluate(0))
+    placeholder = placeholder.with_body(s_tir.SBlockRealize([], True, root))
     name = workloads.workload_key(workloads.decode(text))
     function = builder.add_func(placeholder.with_attr(_WORKLOAD_ATTRIBUTE, text), name)
     return relax.call_tir(function, arguments, relax.TensorType(output.shape, output.dtype))
