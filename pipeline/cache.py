@@ -3,7 +3,9 @@
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -34,3 +36,12 @@ def cached_folder(kind: str, key: str, fill: Callable[[Path], None]) -> tuple[Pa
         finally:
             shutil.rmtree(staging, ignore_errors=True)
     return folder, True
+
+
+def forget_unused(kind: str, in_use: Path, days: float) -> None:
+    """Marks `in_use` as used, and removes the folders of its kind that have not been for `days`."""
+    with suppress(OSError):  # A read-only cache, or another process that is tidying it.
+        os.utime(in_use)
+        for folder in cache_path(kind).iterdir():
+            if folder.is_dir() and folder.stat().st_mtime < time.time() - days * 86400:
+                shutil.rmtree(folder)

@@ -1,17 +1,18 @@
 """From a model to a checked bundle, step by step. An unchanged build is one look in the cache."""
 
 import importlib.metadata
+import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline.bundle.manifest import FORMAT, Manifest
 from pipeline.bundle.read import Bundle, open_bundle
-from pipeline.cache import cache_path, cached_folder
+from pipeline.cache import cache_path, cached_folder, forget_unused
 from pipeline.compiler.protocol import CompileRequest, Knobs
 from pipeline.config.types import Model, Target
-from pipeline.errors import BuildError
+from pipeline.errors import BuildError, InputError
 from pipeline.model.source import fingerprint
 from pipeline.progress import Reporter
 from pipeline.release.parts import build_runtime, compile_graph
@@ -22,6 +23,7 @@ from pipeline.toolchain.sources import source_digest
 from pipeline.tuning.records import coverage, usable_records
 
 _BUNDLE_FILE = "bundle.tar"
+_KEEP_DAYS = 14  # Each retraining leaves a bundle as large as the model.
 _SOURCES = ("bundle", "checks", "compiler", "config", "graph", "model", "release", "runtime", "toolchain")
 _LIBRARIES = ("onnx", "onnx-ir", "onnxruntime")
 
@@ -53,19 +55,28 @@ def build(
 
     try:
         key = _bundle_key(target.name, model, request, toolchain, reporter)
-        folder, fresh = cached_folder("bundles", key, fill)
+        bundle, fresh = _cached_bundle(key, fill)
     except OSError as error:
         raise BuildError(
             "cache-unwritable",
             f"Could not write the build's files: {error}",
             f"Make room in {cache_path()} and the temporary folder, or set JETSHIP_CACHE to another folder.",
         ) from error
-    bundle = open_bundle(folder / _BUNDLE_FILE)
     if not fresh:
         reporter.info(f"{model.name} for {target.name} is unchanged: release {bundle.release}")
     if tuned:
         reporter.info(coverage(bundle.manifest.compiled))
     return Built(bundle, toolchain.kind, compiled)
+
+
+def _cached_bundle(key: str, fill: Callable[[Path], None]) -> tuple[Bundle, bool]:
+    folder, fresh = cached_folder("bundles", key, fill)
+    forget_unused("bundles", folder, _KEEP_DAYS)
+    try:
+        return open_bundle(folder / _BUNDLE_FILE), fresh
+    except InputError:  # Damaged while it lay in the cache.
+        shutil.rmtree(folder)
+        return open_bundle(cached_folder("bundles", key, fill)[0] / _BUNDLE_FILE), True
 
 
 def _bundle_key(

@@ -18,7 +18,15 @@ from pipeline.toolchain.sources import source_digest
 
 _RUNTIME_JOB = "pipeline.compiler.runtime_job"
 _JOB_SETTINGS = ("toolchain/jobs.py", "toolchain/stack.py", "compiler/tools.py")
-_COMPILER_SOURCES = ("compiler", "checks/launch.py", "config/cpus.py", "hardware.py", *_JOB_SETTINGS)
+_SHARED_WITH_COMPILER = (
+    "checks/launch.py",
+    "config",
+    "graph/operators.py",
+    "errors.py",
+    "hardware.py",
+    "tensors.py",
+)
+COMPILER_SOURCES = ("compiler", *_SHARED_WITH_COMPILER, *_JOB_SETTINGS)
 _RUNTIME_SOURCES = ("runtime", "compiler/runtime_job.py", *_JOB_SETTINGS)
 
 
@@ -40,7 +48,7 @@ def compile_graph(
             Path(inputs, protocol.REQUEST_FILE).write_bytes(msgspec.json.encode(request))
             toolchain.run(protocol.JOB, Path(inputs), folder, reporter)
 
-    sources = source_digest(*_COMPILER_SOURCES)
+    sources = source_digest(*COMPILER_SOURCES)
     key = digest(hashlib.sha256(graph).hexdigest(), request, toolchain.identity, sources)
     folder, fresh = cached_folder("kernels", key, fill)
     _index_cuda_source(folder)

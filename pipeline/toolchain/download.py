@@ -35,7 +35,6 @@ def fetch(pin: Pin, machine: str, advance: Advance) -> Path:
     def fill(folder: Path) -> None:
         if pin.source == "pypi":
             pip_download([f"{pin.name}=={pin.version} --hash=sha256:{pin.sha256}"], machine, folder)
-            advance(pin.size)
         else:
             _download_conda(pin, folder / name, advance)
         if (found := file_sha256(folder / name)) != pin.sha256:
@@ -46,7 +45,7 @@ def fetch(pin: Pin, machine: str, advance: Advance) -> Path:
             )
 
     folder, fetched = cached_folder("downloads", pin.sha256, fill)
-    if not fetched:
+    if not fetched or pin.source == "pypi":  # pip tells no progress.
         advance(pin.size)
     return folder / name
 

@@ -5,6 +5,7 @@ import fnmatch
 import re
 import shutil
 import tempfile
+import threading
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -33,12 +34,7 @@ def install_layer(layer: Layer, reporter: Reporter) -> Path:
     """The layer's prefix, downloaded and unpacked unless it is there already."""
 
     def fill(staging: Path) -> None:
-        with (
-            reporter.bar(f"Download {layer.name}", layer.download_size, unit="B") as advance,
-            ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool,
-        ):
-            fetched = pool.map(lambda pin: fetch(pin, layer.recipe.machine, advance), layer.pins)
-            files = dict(zip(layer.pins, fetched, strict=True))
+        files = _download(layer, reporter)
         conda = {pin: file for pin, file in files.items() if pin.source == "conda-forge"}
         with reporter.bar(f"Unpack {layer.name}", len(files)) as advance:
             if conda:
@@ -62,6 +58,26 @@ def install_layer(layer: Layer, reporter: Reporter) -> Path:
             f"Could not install {layer.name} in {cache_path()}: {error}",
             "Free some disk space there, or set JETSHIP_CACHE to another folder.",
         ) from error
+
+
+def _download(layer: Layer, reporter: Reporter) -> dict[Pin, Path]:
+    abandoned = threading.Event()
+
+    def count(amount: int) -> None:
+        if abandoned.is_set():  # After Ctrl-C or a failure, nobody should wait for the other downloads.
+            raise InterruptedError
+        advance(amount)
+
+    with (
+        reporter.bar(f"Download {layer.name}", layer.download_size, unit="B") as advance,
+        ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool,
+    ):
+        try:
+            files = pool.map(lambda pin: fetch(pin, layer.recipe.machine, count), layer.pins)
+            return dict(zip(layer.pins, files, strict=True))
+        finally:
+            abandoned.set()
+            pool.shutdown(cancel_futures=True)
 
 
 def _link_conda(files: Mapping[Pin, Path], staging: Path, final: Path) -> None:

@@ -67,6 +67,6 @@ def _require_fit_machine() -> None:
     if (system.sysname, system.machine) != ("Linux", "x86_64") or machine_glibc() < _OLDEST_GLIBC:
         raise BuildError(
             "toolchain-unfit",
-            f"The native toolchain needs x86-64 Linux with glibc 2.28, and this is {build_machine.platform()}.",
+            f"The native toolchain needs x86-64 Linux with glibc 2.28, not {build_machine.platform()}.",
             "Use --toolchain docker, or build on another machine and deploy with --bundle.",
         )
