@@ -63,10 +63,10 @@ def _inlined(schedule: Any, block: Any) -> bool:
     if len(consumers) != 1 or _iterations(schedule, consumers[0]) > _iterations(schedule, block):
         return False
     # An expression that names the stage twice would double in size with each such stage.
-    written = [region.buffer for region in schedule.get(block).writes]
+    written = [region.source for region in schedule.get(block).writes]
     loads: list[Any] = []
-    tvm_ffi.structural_walk(schedule.get(consumers[0]).body, [(tirx.BufferLoad, loads.append)], order="post")
-    if sum(any(load.buffer.same_as(buffer) for buffer in written) for load in loads) > 1:
+    tvm_ffi.structural_walk(schedule.get(consumers[0]).body, [(tvm.ir.TensorLoad, loads.append)], order="post")
+    if sum(any(load.source.same_as(buffer) for buffer in written) for load in loads) > 1:
         return False
     return _attempt(schedule.compute_inline, block)
 
