@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from pipeline.bundle.read import Bundle
 from pipeline.config.types import Target
+from pipeline.device.push import Push
 from pipeline.device.transport import Transport
-from pipeline.errors import RefusedError
+from pipeline.errors import JetshipError, RefusedError
 from pipeline.progress import Reporter
 from pipeline.release import installed
 from pipeline.release.deploy import deploy_to
@@ -14,7 +15,12 @@ from pipeline.release.report import Failure, Result
 
 
 def deploy(bundle: Bundle, target: Target, transport: Transport, reporter: Reporter, start: Result) -> Result:
-    return _with_outcome(start, deploy_to(transport, bundle, target, reporter))
+    push = Push(bundle)
+    try:
+        return _with_outcome(start, deploy_to(transport, bundle, target, reporter, push))
+    except JetshipError as error:
+        reporter.log(f"{error.code}: {error}\n{error.log}")
+        return replace(start, bytes_sent=push.bytes_sent, error=Failure.of(error))
 
 
 def undo(target: Target, model: str, transport: Transport, reporter: Reporter, start: Result) -> Result:
@@ -48,6 +54,6 @@ def _with_outcome(start: Result, deployed: Deployed) -> Result:
         release=deployed.release,
         bytes_sent=start.bytes_sent + deployed.bytes_sent,
         smoke=deployed.smoke,
-        changed=deployed.changed,
+        changed=deployed.changed and not deployed.mended,
         previous=deployed.previous,
     )

@@ -15,7 +15,10 @@ from pipeline.release.installer_call import Call, ask, expect, talking
 from pipeline.release.outcomes import Deployed
 
 
-def deploy_to(transport: Transport, bundle: Bundle, target: Target, reporter: Reporter) -> Deployed:
+def deploy_to(
+    transport: Transport, bundle: Bundle, target: Target, reporter: Reporter, push: Push | None = None
+) -> Deployed:
+    """A caller that gives `push` can read from it what was sent before a failure."""
     with reporter.step("survey"):
         survey = ask(
             transport, Call("survey", target, bundle.manifest.model, bundle.release, bundle), reporter
@@ -25,13 +28,16 @@ def deploy_to(transport: Transport, bundle: Bundle, target: Target, reporter: Re
         return deployed_in(survey)
     with reporter.step("probe"):
         _check_fit(transport, bundle, target, _room_needed(bundle, survey), reporter)
-    return deliver(transport, bundle, target, reporter)
+    deployed = deliver(transport, bundle, target, reporter, push)
+    return replace(deployed, mended=survey.get("live") == bundle.release)
 
 
-def deliver(transport: Transport, bundle: Bundle, target: Target, reporter: Reporter) -> Deployed:
+def deliver(
+    transport: Transport, bundle: Bundle, target: Target, reporter: Reporter, push: Push | None = None
+) -> Deployed:
     """The steps that change the device, all under one hold of its lock."""
     call = Call("deploy", target, bundle.manifest.model, bundle.release, bundle)
-    push = Push(bundle)
+    push = push or Push(bundle)
     with talking(transport, call, reporter) as installer:
         try:
             with reporter.step("push"):

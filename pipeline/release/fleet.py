@@ -65,7 +65,7 @@ class Fleet:
     _scouted: dict[Host, tuple[Transport, ExitStack, float]] = field(default_factory=dict)
 
     def scout(self) -> bool:
-        """Connect to the first host that answers, to learn before a long build whether a rollout can start."""
+        """Connect to the first host that answers, to learn before a long build if a rollout can start."""
         for host in self.target.hosts:
             if host.kind != "ssh":
                 return True

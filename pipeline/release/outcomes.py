@@ -25,6 +25,7 @@ class Deployed:
     smoke: Smoke
     changed: bool = False  # Whether `current` was switched.
     previous: str | None = None  # The release that a rollback would restore.
+    mended: bool = False  # It was live already, but damaged.
 
 
 @dataclass(frozen=True)

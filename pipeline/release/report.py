@@ -41,7 +41,7 @@ class Result:
     smoke: Smoke | None = None
     error: Failure | None = None
     seconds: float = 0.0
-    changed: bool = False  # Whether this command left `current` switched.
+    changed: bool = False  # Whether this command left another release live than it found.
     previous: str | None = None  # The release that a rollback would return to.
     status: Status | None = None
 
