@@ -21,14 +21,15 @@ def fuse(module: Any, nodes_by_variable: Mapping[str, Sequence[str]]) -> tuple[A
         transform.LegalizeOps(),
         transform.AnnotateTIROpPattern(),
     )
-    nodes: dict[str, list[str]] = defaultdict(list)
-    for variable, callee in _calls(module["main"]):
-        nodes[callee] += nodes_by_variable.get(variable, ())
-
+    module["main"] = _SignCalls().visit_expr(module["main"])
     module = transform.FuseOps()(module)
+
+    nodes: dict[str, list[str]] = defaultdict(list)
     for name, function in module.functions_items():
         if isinstance(function, relax.Function):
-            nodes[name.name_hint] = [node for _, callee in _calls(function) for node in nodes[callee]]
+            for variable, callee in _signed_calls(function):
+                owner = callee if name.name_hint == "main" else name.name_hint
+                nodes[owner] += nodes_by_variable.get(variable, ())
     origins = {name: tuple(dict.fromkeys(found)) for name, found in nodes.items()}
     return transform.FuseTIR()(module), origins
 
@@ -61,10 +62,25 @@ def _apply(module: Any, *passes: Any) -> Any:
     return tvm.transform.Sequential(list(passes))(module)
 
 
-def _calls(function: Any) -> Iterator[tuple[str, str]]:
+@relax.expr_functor.mutator
+class _SignCalls(relax.PyExprMutator):  # type: ignore[misc]
+    """Writes each variable's name into its call's span, which survives fusion where the name does not."""
+
+    def visit_var_binding_(self, binding: Any) -> None:
+        call = binding.value
+        if _is_call_tir(call):
+            span = tvm.ir.Span(tvm.ir.SourceName(binding.var.name), 0, 0, 0, 0)
+            call = self.builder_.normalize(relax.Call(call.op, call.args, call.attrs, call.ty_args, span))
+        self.builder_.emit_normalized(relax.VarBinding(binding.var, call))
+
+
+def _is_call_tir(value: Any) -> bool:
+    return isinstance(value, relax.Call) and value.op.same_as(tvm.ir.Op.get("relax.call_tir"))
+
+
+def _signed_calls(function: Any) -> Iterator[tuple[str, str]]:
     """The variable and the callee of each call_tir."""
     for block in function.body.blocks:
-        for binding in block.bindings:
-            call = binding.value
-            if isinstance(call, relax.Call) and call.args and isinstance(call.args[0], tvm.ir.GlobalVar):
-                yield binding.var.name, call.args[0].name_hint
+        for call in (binding.value for binding in block.bindings):
+            if _is_call_tir(call) and call.span is not None:
+                yield call.span.source_name.name, call.args[0].name_hint

@@ -6,7 +6,7 @@ from typing import Any
 
 import tvm
 
-from pipeline.compiler.emit import with_shapes
+from pipeline.compiler.emit import RULE_ATTRIBUTE, with_shapes
 from pipeline.compiler.kernel_nodes import workload_of
 from pipeline.compiler.protocol import Knobs
 from pipeline.compiler.rule import Rule
@@ -45,7 +45,9 @@ def schedules(function: Any, platform: Platform, tuned: dict[str, Knobs]) -> Ite
 
 
 def _generic(function: Any, platform: Platform) -> Iterator[Any]:
-    if function.attrs.get("tirx.is_host_func") or function.attrs.get("tirx.is_scheduled"):
+    if RULE_ATTRIBUTE in function.attrs:  # The importer wrote it by hand, inside a root block.
+        yield function.with_body(function.body.block.body)
+    elif function.attrs.get("tirx.is_host_func") or function.attrs.get("tirx.is_scheduled"):
         yield function
     elif platform.gpu is None:
         from pipeline.compiler.cpu.generic import schedule_rest

@@ -44,9 +44,9 @@ def build(workload: Conv | BatchMatMul, platform: Platform, knobs: Knobs) -> Any
         code.threads("threadIdx.x", plan.threads) as thread,
     ):
         block = _Block(code, product, plan, number, thread)
-        shared = code.allocate(
-            "tiles", plan.shared_bytes // size_of(plan.shared_dtype), plan.shared_dtype, "shared.dyn"
-        )
+        # Dynamic shared arrays of one name must have one type in all the kernels of a module.
+        dtype = plan.shared_dtype
+        shared = code.allocate(f"tiles_{dtype}", plan.shared_bytes // size_of(dtype), dtype, "shared.dyn")
         core = CORES[plan.tiling.core](code, plan, thread, shared)
         staging = Staging(code, plan, thread, shared, block.sources(left, right))
         if isinstance(core, FmaCore) and not plan.sums_in_shared:

@@ -186,8 +186,9 @@ def _tilings(shape: Shape, core: Core) -> Iterator[Tiling]:
     else:
         workers = [(1, 4), (2, 4), (4, 4), (8, 4), (8, 8)]
         smallest, slice_depths = 1, (4, 8, 16, 32)
-    heights = _covering(shape.rows, (1, 4, 8, 16, 32, 64, 128) if shape.rows < 8 else (8, 16, 32, 64, 128))
-    heights = sorted({max(height, smallest) for height in heights})
+    # Even the smallest product needs a tile that gives a whole warp something to do.
+    heights = _covering(max(shape.rows, 16), (1, 4, 8, 16, 32, 64, 128))
+    heights = [height for height in heights if height >= max(smallest, min(shape.rows, 8))]
     widths = _covering(shape.columns, (16, 32, 64, 128))
     depths = _covering(shape.depth, tuple(n for n in (8, 16, 32, 64, 128, 256) if n >= smallest))
     for rows, columns, depth, (worker_rows, worker_columns), slice_depth in itertools.product(
