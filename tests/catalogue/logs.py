@@ -59,13 +59,13 @@ META_SCHEDULE = (
 
 OTHERS = {
     "wrong-elf-machine": "bash: ./deploy: cannot execute binary file: Exec format error",
-    "glibc-too-old": "OSError: /lib/aarch64-linux-gnu/libm.so.6: version `GLIBC_2.29' not found (required by net.so)",
+    "glibc-too-old": "OSError: /lib/libm.so.6: version `GLIBC_2.29' not found (required by net.so)",
     "glibcxx-too-old": "./app: libstdc++.so.6: version ‘GLIBCXX_3.4.26’ not found (required by ./app)",  # noqa: RUF001
     "no-driver": "./app: error while loading shared libraries: libcuda.so.1: cannot open shared object file",
-    "missing-library": "./app: error while loading shared libraries: libcudart.so.11.0: cannot open shared object",
-    "driver-too-old": "Check failed: e == cudaSuccess: CUDA: CUDA driver version is insufficient for CUDA runtime",
+    "missing-library": "./app: error while loading shared libraries: libcudart.so.11.0: cannot open",
+    "driver-too-old": "CUDA: CUDA driver version is insufficient for CUDA runtime",
     "no-device": "Check failed: (e == cudaSuccess) is false: CUDA: no CUDA-capable device is detected",
-    "unsupported-ptx": "ptxas fatal: Unsupported .version 7.4; current version is '6.5'\nCUDA_ERROR_INVALID_PTX",
+    "unsupported-ptx": "ptxas fatal: Unsupported .version 7.4\nCUDA_ERROR_INVALID_PTX",
     "invalid-ptx": "CUDAError: cuModuleLoadData failed with error: CUDA_ERROR_INVALID_PTX",
     "watchdog-timeout": "CUDA: the launch timed out and was terminated\nCUDA_ERROR_LAUNCH_FAILED",
     "illegal-address": "CUDA: an illegal memory access was encountered",
