@@ -53,7 +53,6 @@ def _split_off_weights(graph: ir.Graph) -> list[Array]:
 
 def _is_weight(value: Value) -> bool:
     """Plain numbers, and constants that shape the code, stay in the graph."""
-    assert value.const_value is not None
     if any(node.domain == "" and index in OPERATORS[node.op_type].constants for node, index in value.uses()):
         return False
-    return value.const_value.size > 0 and (sizes(value) != [] or any(n.domain for n in value.consumers()))
+    return sizes(value) != [] or any(node.domain for node in value.consumers())

@@ -37,6 +37,11 @@ def is_float(x: Expr) -> bool:
     return str(x.ty.dtype).startswith("float")
 
 
+def comparable(site: Site, x: Expr) -> Expr:
+    """TVM's CPU code cannot compare bools."""
+    return site.cast(x, "int32") if dtype_of(x) == "bool" else x
+
+
 def library_call(name: str, *arguments: Expr) -> Expr:
     """The C library's function, which CUDA has too. On a CPU, TVM would use a rough series."""
     dtype = str(arguments[0].ty.dtype)
@@ -140,6 +145,7 @@ CONVERTERS: dict[str, Converter] = {
     "Div": lambda site, a, b: (
         site.emit(relax.op.divide(a, b)) if is_float(a) else each_element(divide, site, a, b)
     ),
+    "Equal": lambda site, a, b: each_element(tirx.EQ, site, comparable(site, a), comparable(site, b)),
     "Identity": _elementwise(lambda x: x),
     "Max": _elementwise(lambda a, b: keep_nan(a, tirx.Select(a > b, a, b))),
     "Min": _elementwise(lambda a, b: keep_nan(a, tirx.Select(a < b, a, b))),

@@ -8,7 +8,7 @@ from typing import Any
 from tvm import relax, tirx
 
 from pipeline.compiler.emit import Emitter, integer, load
-from pipeline.compiler.importer.elementwise import each_element, number
+from pipeline.compiler.importer.elementwise import comparable, each_element, number
 from pipeline.compiler.importer.site import Converter, Expr, Site, contents, dtype_of, long, shape_of, wrapped
 
 _SCATTER = {b"add": tirx.Add, b"mul": tirx.Mul, b"max": tirx.Max, b"min": tirx.Min}
@@ -104,7 +104,7 @@ def true_places(site: Site, flags: Expr) -> tuple[Expr, Expr]:
 
 
 def non_zero(site: Site, x: Expr) -> Expr:
-    shape = shape_of(x) or [1]
+    shape, x = shape_of(x) or [1], comparable(site, x)
     flags = each_element(
         lambda value: tirx.Select(value == number(0, value), integer(0), integer(1)), site, x
     )

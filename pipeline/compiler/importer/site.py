@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import onnx
-from tvm import relax, te, tirx
+from tvm import relax, s_tir, te, tirx
 
 from pipeline.compiler.emit import Emitter, ceil_div, with_shapes
 from pipeline.hardware import Platform
@@ -56,6 +56,9 @@ class Site:
     def call(self, code: Emitter, inputs: Sequence[Expr], shape: Sequence[int], dtype: str) -> Expr:
         """Calls a function whose parameters are the inputs, then a result of this shape and type."""
         function = with_shapes(code.finish(), [*map(shape_of, inputs), shape])
+        # Relax's analyses expect a root block. It is taken off again before lowering.
+        root = s_tir.SBlock([], [], [], "root", function.body)
+        function = function.with_body(s_tir.SBlockRealize([], True, root))
         name = self.builder.add_func(function, self.node.op_type.lower())
         return self.emit(relax.call_tir(name, list(inputs), relax.TensorType(list(shape), dtype)))
 

@@ -87,6 +87,12 @@ def norm_l2(g: Builder, x: Value, axes: Value | None = None, **options: int) -> 
     return g.CastLike(g.Sqrt(g.ReduceSum(g.Mul(wide, wide), axes, **options)), x)
 
 
+def gemm(g: Builder, *inputs: Value, **attributes: Any) -> list[Value] | None:
+    if rank(inputs[0]) == rank(inputs[1]) == 2 and dtype(inputs[0]).kind == "f":
+        return None
+    return g.spell_out("Gemm", inputs, attributes, [True])
+
+
 def hardmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
     positions = np.arange(shape(x)[axis]).reshape(along(axis, rank(x)))
     return g.CastLike(g.Equal(g.ArgMax(x, axis=axis, keepdims=1), positions), x)
@@ -162,6 +168,7 @@ REWRITES: dict[str, Rewrite] = {
     **{op_type: partial(extreme, op_type) for op_type in ("Max", "Min")},
     "BatchNormalization": batch_norm,
     "Expm1": expm1,
+    "Gemm": gemm,
     "GroupNormalization": group_norm,
     "Hardmax": hardmax,
     "InstanceNormalization": group_norm,

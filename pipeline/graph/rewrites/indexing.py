@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline.graph.builder import Builder, Rewrite
-from pipeline.graph.values import Array, Value, along, integers, known, rank, shape, sizes
+from pipeline.graph.values import Array, UnsupportedError, Value, along, integers, known, rank, shape, sizes
 
 
 def _positions(x: Value, axis: int) -> Array:
@@ -28,6 +28,8 @@ def _scatter_flat(g: Builder, x: Value, places: Value, updates: Value, reduction
 def scatter_nd(
     g: Builder, x: Value, indices: Value, updates: Value, *, reduction: str = "none"
 ) -> Value | None:
+    if reduction not in ("none", "add", "mul", "max", "min"):
+        raise UnsupportedError(f"its attribute reduction={reduction} is not supported")
     return x if 0 in sizes(updates) else None
 
 
