@@ -7,7 +7,7 @@ from pipeline.checks.device_code import load_findings
 from pipeline.checks.finding import Finding
 from pipeline.checks.inspect import BundleFacts
 from pipeline.checks.kernels import launch_findings
-from pipeline.checks.system import MIB, cpu_findings, driver_finding, mebibytes, system_findings
+from pipeline.checks.system import ASK_DEVICE, MIB, cpu_findings, driver_finding, mebibytes, system_findings
 from pipeline.checks.target import machine_findings
 from pipeline.config.tables import dotted
 from pipeline.device.facts import DeviceFacts, GpuFacts
@@ -19,7 +19,7 @@ SPARE_DISK = MIB  # Folders, the history and rounding to blocks.
 
 
 def check_device(facts: BundleFacts, device: DeviceFacts, bytes_to_send: int) -> list[Finding]:
-    cure = f"Deploy a target with mtriple: {device.machine}-linux-gnu. `jetship init --host HOST --stdout` prints one."
+    cure = f"Deploy a target with mtriple: {device.machine}-linux-gnu. {ASK_DEVICE}"
     if wrong := system_findings(device) or machine_findings(facts, device.machine, "the device", cure):
         return wrong
     platform = facts.manifest.platform
@@ -42,7 +42,8 @@ def _versions(facts: BundleFacts, device: DeviceFacts) -> Iterator[Finding]:
         yield Finding("glibc-too-old", message, cure)
     needy = max(facts.binaries, key=lambda elf: elf.glibcxx)
     if device.glibcxx and needy.glibcxx > device.glibcxx:
-        message = f"{needy.path} needs GLIBCXX {dotted(needy.glibcxx)}, but the device has {dotted(device.glibcxx)}."
+        has = dotted(device.glibcxx)
+        message = f"{needy.path} needs GLIBCXX {dotted(needy.glibcxx)}, but the device has {has}."
         yield Finding("glibcxx-too-old", message, "Update libstdc++6 on the device.")
 
 

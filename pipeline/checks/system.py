@@ -9,7 +9,7 @@ from pipeline.device.facts import DeviceFacts
 from pipeline.hardware import Gpu, Platform
 
 MIB = 1 << 20
-ASK_DEVICE = "`jetship init --host HOST --stdout` prints the target that fits it."
+ASK_DEVICE = "`jetship init --host HOST --stdout` prints the target that fits the device."
 DRIVER_ERRORS = {
     "CUDA_ERROR_NO_DEVICE": (
         "no-device",

@@ -16,7 +16,7 @@ SHARED_HELP = {
     "target": "A target's name in the targets file. Repeatable.",
     "all": "Every target in the file.",
     "model": "Only this model.",
-    "host": "In place of the target's hosts: user@host[:port], an ssh alias, local:// or sim://NAME. Repeatable.",
+    "host": "Replaces the target's hosts: user@host[:port], an alias, local:// or sim://NAME. Repeatable.",
     "file": "The targets file. Default: targets.yaml.",
     "toolchain": "docker, native or system. Default: docker where an engine answers, else native.",
     "require_hardware": "Refuse simulated hosts, so that a release cannot pass on a rehearsal.",

@@ -5,19 +5,27 @@ from json import dumps
 from pipeline.cli.command import command
 from pipeline.cli.flags import SELECTION, Invocation
 from pipeline.cli.output import show, table
+from pipeline.config.schema import schema_text
 from pipeline.config.tables import dotted
 from pipeline.config.types import Target
 
 HOSTS_SHOWN = 3
 
 
-@command(*SELECTION, json="Print a CI matrix, with an entry for each target and model.")
-def targets(run: Invocation, json: bool = False) -> None:
+@command(
+    *SELECTION,
+    json="Print a CI matrix, with an entry for each target and model.",
+    schema="Print the JSON Schema of the targets file, for editors.",
+)
+def targets(run: Invocation, json: bool = False, schema: bool = False) -> None:
     """List the targets as they resolve, presets and all.
 
     Example:
         jetship targets --json
     """
+    if schema:
+        show(schema_text())
+        return
     chosen = run.targets(default_all=True)
     if json:
         show(dumps({"include": [entry for target in chosen for entry in _matrix_entries(target)]}))

@@ -16,6 +16,8 @@ MAX_VALUES = 100_000  # With every alias expanded.
 STANDARD_TAGS = {
     f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")
 }
+TOO_DEEP = f"The nesting is over the limit of {MAX_DEPTH} levels."
+FIVE_LEVELS = "A targets.yaml needs five. Look for a bracket that is never closed."
 CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
 
 
@@ -48,6 +50,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: Path) -> InputEr
     lines = text.split("\n")
     number = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     line = lines[number]
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may meet its own limit first.
+        return InputError("targets-too-large", f"{file}:{number + 1}: {TOO_DEEP}", FIVE_LEVELS)
     cure = 'Check the indentation, and the space after each colon. Put "quotes" round unusual values.'
     if "\t" in line:
         cure = "Indent with spaces: this line has a tab."
@@ -131,8 +135,7 @@ class _Builder:
     def count(self, line: int, values: int, depth: int) -> None:
         self.values += values
         if depth > MAX_DEPTH:
-            message = f"The nesting is over the limit of {MAX_DEPTH} levels."
-            raise self.error(line, message, "A targets.yaml needs five.", "targets-too-large")
+            raise self.error(line, TOO_DEEP, FIVE_LEVELS, "targets-too-large")
         if self.values > MAX_VALUES:
             message = f"With its aliases expanded, the file is over the limit of {MAX_VALUES:,} values."
             raise self.error(line, message, "Split it into several files.", "targets-too-large")

@@ -47,7 +47,7 @@ class Field:
 
     def text(self) -> str:
         value = self.node.value
-        if isinstance(value, list) and len(value) == 1:
+        if isinstance(value, list) and len(self.items()) == 1:
             return self.items()[0].text()
         if not isinstance(value, str):
             kind = "a list" if isinstance(value, list) else "keys and values"

@@ -119,7 +119,7 @@ def _architecture(values: dict[str, Any]) -> tuple[int | None, str]:
             if values.get(key, "llvm") != "llvm":
                 raise BadValueError(
                     key,
-                    "This target has a GPU but no arch, and jetship never guesses one from the build machine.",
+                    "This target has a GPU but no arch, and none is guessed from the build machine.",
                     "Add a board, or an arch such as sm_75. `jetship init --host HOST` asks the device.",
                     code="no-arch",
                 )

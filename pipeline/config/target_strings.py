@@ -11,7 +11,11 @@ from pipeline.config.spellings import read_board
 
 OPTIONS = {"cuda": ("arch", "host"), "llvm": ("mtriple", "mcpu", "mattr")}
 # These described the device to TVM's old schedules, or chose a runtime; the build is the same without.
-HARMLESS = ["keys", "device", "model", "tag", "num-cores", "mfloat-abi", "opt-level", "system-lib", "runtime", "link-params", "max-num-threads", "thread-warp-size", "max-threads-per-block", "max-shared-memory-per-block", "registers-per-block", "l2-cache-size-bytes"]
+HARMLESS = (
+    *("keys", "device", "model", "tag", "num-cores", "mfloat-abi", "opt-level", "system-lib", "runtime"),
+    *("link-params", "max-num-threads", "thread-warp-size", "max-threads-per-block"),
+    *("max-shared-memory-per-block", "registers-per-block", "l2-cache-size-bytes"),
+)
 
 Warn = Callable[[str], None]
 

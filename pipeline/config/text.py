@@ -57,6 +57,7 @@ def tidy(text: str) -> str:
     """Undo what editors and web pages add. Line numbers stay as they are."""
     text = text.translate({**dict.fromkeys(map(ord, INVISIBLE)), **dict.fromkeys(map(ord, WIDE_SPACES), " ")})
     text = re.sub(r"\r\r\n|\r\n?", "\n", text).rstrip("\0\x1a")
+    text = re.sub(r"(?m)^```\w*[ \t]*$", "", text)  # Copied from Markdown with its fence.
     lines = ["" if line.isspace() else line.rstrip("\t ") for line in text.split("\n")]
     lines = [
         line.lstrip() if line.startswith("\t") and line.lstrip().startswith("#") else line for line in lines

@@ -132,7 +132,7 @@ def _description(device: DeviceFacts) -> Iterator[str]:
     )
     yield ", ".join(part for part in parts if part)
     if gpu := device.gpu:
-        yield f"{gpu.name}, sm_{gpu.sm}, CUDA driver {dotted(gpu.driver)}, multiprocessors: {gpu.multiprocessors}"
+        yield f"{gpu.name}, sm_{gpu.sm}, {gpu.multiprocessors} SM, CUDA driver {dotted(gpu.driver)}"
 
 
 def _verdict(finding: Finding) -> Verdict:

@@ -1,0 +1,103 @@
+"""The JSON Schema of targets.yaml, for editors. It suggests the usual spellings; the reader takes more."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from pipeline.config.field import NAME
+from pipeline.config.load import COUNT_KEYS, TARGET_KEYS
+from pipeline.config.models import MAX_AXIS, MODEL_KEYS
+from pipeline.config.tables import AARCH64, ARCHITECTURES, BOARDS, JETPACKS, NEWEST_PTX, X86_64, dotted
+
+Schema = dict[str, Any]
+
+TEXT: Schema = {"type": "string"}
+TEXTS: Schema = {"type": ["array", "string"], "items": TEXT}
+# To some YAML parsers 1e-3 is text.
+SMALL_NUMBER: Schema = {"type": ["number", "string"], "minimum": 0, "pattern": r"^[\d.]+([eE][-+]?\d+)?$"}
+
+
+def _version(examples: Iterable[tuple[int, ...]]) -> Schema:
+    return {"type": ["string", "number"], "examples": list(map(dotted, examples))}
+
+
+def _count(most: int) -> Schema:
+    return {"type": "integer", "minimum": 1, "maximum": most}
+
+
+def _closed(properties: Schema, **more: Any) -> Schema:
+    anchors = {"patternProperties": {r"^(x-|\.)": {}, "^<<$": {}}}
+    return {"type": "object", "properties": properties, **anchors, "additionalProperties": False, **more}
+
+
+def _named(entry: Schema) -> Schema:
+    names = {"propertyNames": {"pattern": f"^{NAME}$"}}
+    return {"type": "object", "minProperties": 1, **names, "additionalProperties": entry}
+
+
+KEYS: dict[str, tuple[str, Schema]] = {
+    "path": ("An ONNX file, from this file's folder, or hf://OWNER/REPO[@REVISION]/FILE.onnx.", TEXT),
+    "inputs": (
+        "The shape of each input that has dynamic axes.",
+        {"type": "object", "additionalProperties": {"type": "array", "items": _count(MAX_AXIS)}},
+    ),
+    "samples": (
+        "Globs of .npz files with smoke inputs, keyed by ONNX input name. Default: seeded random.",
+        TEXTS,
+    ),
+    "precision": ("Default: as the model is stored.", {"enum": ["fp32", "fp16"]}),
+    "tolerance": (
+        "Smoke passes when max|out - ref| <= atol + rtol * max|ref|. The default follows the precision.",
+        _closed({"rtol": SMALL_NUMBER, "atol": SMALL_NUMBER}),
+    ),
+    "board": ("Sets arch, mtriple, mcpu and multiprocessors.", {"enum": list(BOARDS)}),
+    "jetpack": ("Sets cuda and glibc. Default: the oldest that the board runs.", _version(JETPACKS)),
+    "arch": (
+        "The GPU's architecture. A target with no GPU runs on the CPU.",
+        {"enum": [f"sm_{sm}{end}" for sm, known in ARCHITECTURES.items() for end in ("", *known.suffixes)]},
+    ),
+    "cuda": ("The oldest driver that the code must load on.", _version(NEWEST_PTX)),
+    "multiprocessors": ("The GPU's SM count, which guides the schedules.", _count(1024)),
+    "mtriple": ("The device's CPU and system.", {**TEXT, "examples": [AARCH64, X86_64]}),
+    "mcpu": ("LLVM's name of the device's CPU, or native for the build machine's.", TEXT),
+    "mattr": ("CPU features to add or remove, such as +avx2.", TEXTS),
+    "glibc": (
+        "The oldest glibc among the devices.",
+        _version(sorted({pack.glibc for pack in JETPACKS.values()})),
+    ),
+    "target": (
+        "A TVM target: cuda -arch=sm_75, llvm -mcpu=..., or an nvidia/... tag.",
+        {"type": ["string", "object"]},
+    ),
+    "target_host": ("A TVM host target: llvm -mtriple=... -mcpu=...", {"type": ["string", "object"]}),
+    "hosts": ("user@host[:port], an ssh_config alias, local:// or sim://NAME.", TEXTS),
+    "root": ("The folder on the device. Default: ~/jetship.", TEXT),
+    "models": ("The names of this target's models. Default: all.", TEXTS),
+    "ssh_config": ("A file, as for ssh -F.", TEXT),
+    "after_activate": (
+        "A command run on the device after the switch. If it fails, the switch is undone.",
+        TEXT,
+    ),
+    "health_check": ("A command run after that. If it fails, the switch is undone.", TEXT),
+    "keep": ("Releases kept on the device. Default: 5.", _count(COUNT_KEYS["keep"])),
+    "smoke_timeout": ("Seconds that smoke may take. Default: 900.", _count(COUNT_KEYS["smoke_timeout"])),
+    "hook_timeout": (
+        "Seconds that each of the two commands may take. Default: 60.",
+        _count(COUNT_KEYS["hook_timeout"]),
+    ),
+}
+
+
+def _properties(keys: Iterable[str]) -> Schema:
+    return {key: {"description": KEYS[key][0], **KEYS[key][1]} for key in keys}
+
+
+def schema_text() -> str:
+    model = _closed(_properties(MODEL_KEYS), type=["object", "string"], required=["path"])
+    target = _closed(_properties(TARGET_KEYS), type=["object", "null"])
+    schema = {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "jetship targets.yaml",
+        **_closed({"models": _named(model), "targets": _named(target)}, required=["models", "targets"]),
+    }
+    return json.dumps(schema, indent=2)
