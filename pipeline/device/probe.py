@@ -32,7 +32,7 @@ section power; cat /var/lib/nvpmodel/status
 section glibcxx
 library=$(ldconfig -p | sed -n '/libstdc++\.so\.6 (.*64)/{s/.*=> //p;q;}')
 for file in "$library" "/usr/lib/$machine-linux-gnu/libstdc++.so.6" /usr/lib64/libstdc++.so.6; do
-    [ -f "$file" ] && grep -ao 'GLIBCXX_3\.4\.[0-9]*' "$file" && break
+    [ -f "$file" ] && tr '\000' '\n' <"$file" | grep -ao 'GLIBCXX_3\.4\.[0-9]*' && break
 done
 """
 
