@@ -50,7 +50,8 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="jetship-releases.") as name:
         folder = Path(name)
-        with running_server(folder / "sshd", Account(folder / "home"), Reporter(), alias="device") as server:
+        account = Account(folder / "home", environment={"JETSHIP_THREADS": "1"})  # Leaves the client a core.
+        with running_server(folder / "sshd", account, Reporter(), alias="device") as server:
             trials = Timings(server, folder).trials | {
                 "kills": lambda: _kills(server, folder, arguments.kills, arguments.seed),
                 "race": lambda: _race(server, folder),

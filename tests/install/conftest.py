@@ -19,7 +19,7 @@ def bundles(tmp_path_factory):
 def server(tmp_path_factory):
     from tests.support.sshd import running_sshd
 
-    with running_sshd(tmp_path_factory.mktemp("sshd")) as running:
+    with running_sshd(tmp_path_factory.mktemp("sshd"), environment={"JETSHIP_THREADS": "1"}) as running:
         yield running
 
 

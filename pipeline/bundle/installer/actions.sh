@@ -61,7 +61,8 @@ do_survey() {
     answer live "$(id_of "$live")"
     tail -n 5 history 2>/dev/null | sed 's/^/@ event /'
     confirm_live && return
-    answer staged "$(du -sk staging 2>/dev/null | cut -f1)"
+    [ -z "$size" ] || make_room "$size"
+    answer staged "${staged-}"
     for folder in "releases/$release" "releases/$release".*; do
         [ "$folder" = "$live" ] || [ ! -d "$folder" ] || answer kept yes
     done

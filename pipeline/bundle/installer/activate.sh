@@ -83,7 +83,7 @@ hold_signals() {
 # activate ACTION FOLDER
 activate() {
     hold_signals
-    { set_link pending "${live:-none}" && set_link current "$2"; } || write_failed
+    { sync releases && set_link pending "${live:-none}" && set_link current "$2"; } || write_failed
     live=$2
     record "$1" "$2" "$signature"
     settle "$signature" ||
@@ -97,15 +97,18 @@ activate() {
 recover() {
     rm -rf trash current.new pending.new 2>/dev/null
     [ -L pending ] || return 0
-    if [ "$(readlink pending)" = "${live:-none}" ]; then
-        rm -f pending
-        return 0
-    fi
     hold_signals
-    [ "$(tail -n 1 history 2>/dev/null | cut -f3)" = "$live" ] || record deploy "$live" "${last_holder:-$signature}"
-    rejected_was_kept=yes
-    settle "${last_holder:-$signature}" || answer restored "$rejection"
-    rejected_was_kept=
+    if [ "$(readlink pending)" = "${live:-none}" ]; then
+        # It never switched, or it switched back, and the service may not have been told.
+        [ -z "$live" ] || run_hook after_activate "$after_activate"
+        rm -f pending
+    else
+        cut_off=${last_holder:-$signature}
+        [ "$(tail -n 1 history 2>/dev/null | cut -f3)" = "$live" ] || record deploy "$live" "$cut_off"
+        rejected_was_kept=yes
+        settle "$cut_off" || answer restored "$rejection"
+        rejected_was_kept=
+    fi
     trap stop TERM INT HUP
 }
 

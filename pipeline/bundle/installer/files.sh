@@ -75,12 +75,21 @@ disk_full() {
         "Free some space there, lower 'keep', or set 'root' to a larger disk."
 }
 
-# require_room BYTES: for a release of that size, less what is staged already.
-require_room() {
+# has_room BYTES: for a release of that size, less what is staged already.
+has_room() {
     staged=$(du -sk staging 2>/dev/null | cut -f1)
     needed=$(($1 / 1024 - ${staged:-0} + SPARE_KIB))
     free=$(free_space -k)
-    [ "${free:-$needed}" -ge "$needed" ] ||
+    [ "${free:-$needed}" -ge "$needed" ]
+}
+
+# Pruning usually waits for a deploy to succeed, but a lowered `keep` must be able to free a full disk.
+make_room() {
+    has_room "$1" || { prune && has_room "$1"; }
+}
+
+require_room() {
+    make_room "$1" ||
         disk_full ": the release needs $((needed / 1024 + 1)) MiB more, and $((free / 1024)) MiB are free"
 }
 

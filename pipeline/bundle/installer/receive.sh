@@ -1,6 +1,6 @@
 # Takes files from the client, on descriptor 3. Only `read` and `dd` may touch it: others read ahead.
 
-BLOCK=262144
+BLOCK=65536
 
 # Stops the installer when staging/ stops growing: a file under way leaves no room for heartbeats.
 watch_transfer() {

@@ -59,5 +59,5 @@ commit_staging() {
         copy=$((copy + 1))
         chosen=releases/$release.$copy
     done
-    { mkdir -p releases && mv -T staging "$chosen" && sync releases; } || write_failed
+    { mkdir -p releases && mv -T staging "$chosen"; } || write_failed
 }
