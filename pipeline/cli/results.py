@@ -23,10 +23,10 @@ def recording(run: Invocation, task: str) -> Iterator[list[Result]]:
     if run.dry:
         yield results
         return
-    for name in filter(None, (run.report, run.junit)):
-        # Now rather than after a deploy; and a run that is killed must not leave the last run's success.
-        _write(name, "", "w")
     try:
+        for name in filter(None, (run.report, run.junit)):
+            # Fail now rather than after a deploy; and a killed run must not leave the last run's success.
+            _write(name, "", "w")
         yield results
     except (Exception, KeyboardInterrupt) as error:
         failure = Failure.of(as_expected_error(error)) if isinstance(error, Exception) else _INTERRUPTED

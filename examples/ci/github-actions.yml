@@ -1,0 +1,113 @@
+# Copy to .github/workflows/release.yml, in a repository with a targets.yaml and jetship in requirements.txt.
+#
+# The environment "production" holds the secret SSH_KEY and the variable SSH_KNOWN_HOSTS.
+name: Release models
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+
+env:
+  JETSHIP_CACHE: ${{ github.workspace }}/jetship-cache
+
+jobs:
+  matrix:
+    runs-on: ubuntu-latest
+    outputs:
+      matrix: ${{ steps.list.outputs.matrix }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.12", cache: pip}
+      - run: pip install -r requirements.txt
+      - id: list
+        run: |
+          matrix=$(jetship targets --json)
+          printf 'matrix<<END\n%s\nEND\n' "$matrix" >>"$GITHUB_OUTPUT"
+
+  build:
+    needs: matrix
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.matrix.outputs.matrix) }}
+    env:
+      TARGET: ${{ matrix.target }}
+      MODEL: ${{ matrix.model }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.12", cache: pip}
+      - run: pip install -r requirements.txt
+      - run: jetship build --target "$TARGET" --model "$MODEL" --out dist
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.model }}-${{ matrix.target }}
+          # The simulated board computes with the CUDA source, which a bundle never holds.
+          path: |
+            dist
+            jetship-cache/cuda-source
+
+  rehearse:
+    needs: [matrix, build]
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.matrix.outputs.matrix) }}
+    env:
+      TARGET: ${{ matrix.target }}
+      MODEL: ${{ matrix.model }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.12", cache: pip}
+      - run: pip install -r requirements.txt
+      - uses: actions/download-artifact@v4
+        with:
+          name: ${{ matrix.model }}-${{ matrix.target }}
+      - run: jetship deploy --target "$TARGET" --bundle "dist/$MODEL-$TARGET.tar" --host "sim://$TARGET"
+
+  deploy:
+    if: github.event_name == 'push'
+    needs: [matrix, rehearse]
+    runs-on: self-hosted # One that can reach the devices.
+    environment: production
+    concurrency: deploy-${{ matrix.model }}-${{ matrix.target }}
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.matrix.outputs.matrix) }}
+    env:
+      TARGET: ${{ matrix.target }}
+      MODEL: ${{ matrix.model }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.12"}
+      - run: pip install -r requirements.txt
+      - uses: actions/download-artifact@v4
+        with:
+          name: ${{ matrix.model }}-${{ matrix.target }}
+      - name: Deploy
+        env:
+          SSH_KEY: ${{ secrets.SSH_KEY }}
+          SSH_KNOWN_HOSTS: ${{ vars.SSH_KNOWN_HOSTS }}
+        # The targets say `ssh_config: ssh_config`: see the file of that name beside this one.
+        run: |
+          printf '%s\n' "$SSH_KNOWN_HOSTS" >known_hosts
+          eval "$(ssh-agent -s)"
+          trap 'ssh-agent -k' EXIT
+          printf '%s\n' "$SSH_KEY" | ssh-add -
+          jetship deploy --target "$TARGET" --bundle "dist/$MODEL-$TARGET.tar" --require-hardware \
+            --restore --report report.json --junit junit.xml
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: results-${{ matrix.model }}-${{ matrix.target }}
+          path: |
+            report.json
+            junit.xml
+            jetship-cache/logs
