@@ -1,9 +1,12 @@
 """Makes an Invoke task of a function: shared flags in, and every failure out as a message and a status."""
 
+import atexit
 import errno
+import gc
 import inspect
 import logging
 import os
+import re
 import signal
 import sys
 import threading
@@ -14,6 +17,7 @@ from typing import Any
 
 from invoke.context import Context
 from invoke.exceptions import Exit
+from invoke.parser import Argument
 from invoke.tasks import Task
 
 from pipeline.cli.flags import REPEATABLE, SHARED_HELP, Invocation
@@ -29,6 +33,14 @@ LOCAL_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.EN
 
 class Terminated(KeyboardInterrupt):
     """SIGTERM, which cleans up as Ctrl-C does."""
+
+
+class _Task(Task[Any]):
+    def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
+        kept = dict(self.help)  # Invoke uses it up, so a task in two collections would have help in one.
+        arguments = super().get_arguments(ignore_unknown_help)
+        self.help = kept
+        return arguments
 
 
 def command(*shared: str, **own_help: str) -> Callable[[Body], Task[Any]]:
@@ -54,7 +66,7 @@ def command(*shared: str, **own_help: str) -> Callable[[Body], Task[Any]]:
         ]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__name__, run.__doc__ = body.__name__, body.__doc__
-        return Task(
+        return _Task(
             run,
             positional=[],  # With one, Invoke would run the task on `TASK --help`.
             auto_shortflags=False,
@@ -66,15 +78,17 @@ def command(*shared: str, **own_help: str) -> Callable[[Body], Task[Any]]:
 
 
 def _refuse_flags_without_values(flags: dict[str, Any]) -> None:
-    """Invoke drops a repeatable flag that has no value: `--host $UNSET` would mean all the target's hosts."""
+    """To Invoke, `--host $UNSET` means all the target's hosts, and `--report $UNSET --dry` is not dry."""
     for word, following in zip(sys.argv, [*sys.argv[1:], "--"], strict=False):
-        if word[2:] in REPEATABLE and word[2:] in flags and word[:2] == following[:2] == "--":
+        value = flags.get(word.removeprefix("--").replace("-", "_")) if word.startswith("--") else None
+        if isinstance(value, list | str) and re.fullmatch(r"--[\w-]*", following):
             raise Exit(f"error: {word} needs a value.", code=UsageError.exit_status)
 
 
 def _execute(body: Body, dry: bool, shared: dict[str, Any], own: dict[str, Any]) -> None:
     # Invoke turns bytecode off, which would have every run compile TVM's and ONNX's sources anew.
     sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
+    atexit.register(gc.freeze)  # Collecting garbage on the way out only keeps the user waiting.
     log_file = LogFile(body.__name__, enabled=not dry)
     reporter = _reporter(log_file)
     invocation = Invocation(reporter, dry, **shared)
