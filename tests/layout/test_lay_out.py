@@ -2,57 +2,9 @@
 
 from collections import Counter
 
-import numpy as np
-import onnx
-import onnx_ir as ir
-import onnxruntime
 import pytest
-from onnx.reference import ReferenceEvaluator
-from onnx.reference.op_run import OpRun
 
-from pipeline.compiler.workloads import DOMAIN, decode
-from pipeline.config.platforms import resolve_platform
-from pipeline.graph.layout import lay_out
-from tests.support.workloads import evaluate
-
-PLATFORMS = {"cpu": resolve_platform(), "gpu": resolve_platform(board="jetson-nano", jetpack="4.6")}
-
-
-def build(signature, body, weights, opset=17, seed=0):
-    """`weights` gives each constant as the shape of a random one, or as its value."""
-    model = onnx.parser.parse_model(
-        f'<ir_version: 9, opset_import: ["": {opset}]> net {signature} {{ {body} }}'
-    )
-    random = np.random.default_rng(seed)
-    for name, value in weights.items():
-        array = random.uniform(-0.5, 0.5, value) if isinstance(value, tuple) else np.array(value)
-        array = array.astype(np.float32) if array.dtype.kind == "f" else array
-        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-    for node in model.graph.node:
-        node.name = node.output[0]
-    return onnx.shape_inference.infer_shapes(model, strict_mode=True)
-
-
-def laid_out(original, platform):
-    model = ir.from_proto(original)
-    lay_out(model, PLATFORMS[platform])
-    return ir.to_proto(model)
-
-
-def run(model, feeds):
-    declared = {
-        info.name: info.type.tensor_type.shape for info in (*model.graph.value_info, *model.graph.output)
-    }
-
-    class Kernel(OpRun):
-        op_domain = DOMAIN
-
-        def _run(self, *arguments, workload):
-            shape = [size.dim_value for size in declared[self.onnx_node.output[0]].dim]
-            return (evaluate(decode(workload), arguments).reshape(shape),)
-
-    return ReferenceEvaluator(model, new_ops=[Kernel]).run(None, feeds)
-
+from tests.layout.harness import PLATFORMS, build, checked, laid_out
 
 ATTENTION = """
     q0 = MatMul(x, wq) q1 = Add(bq, q0) q2 = Reshape(q1, heads) q = Transpose<perm=[0,2,1,3]>(q2)
@@ -135,10 +87,9 @@ GRAPHS = {
         {
             "Kernel": 2,
             "Transpose": 2,
-            "Split": 1,
             "Exp": 1,
             "Concat": 1,
-            "Slice": 1,
+            "Slice": 3,
             "Pad": 1,
             "Mul": 1,
             "Add": 1,
@@ -180,14 +131,14 @@ GRAPHS = {
         ),
         {"Kernel": 1},
     ),
-    "used-in-a-branch": (
+    "upsampled-and-made-tokens": (
         build(
-            IMAGE,
-            """a = Conv(x, w) r = Relu(a) y = If(yes) <then_branch = t () => (float[2,6,7,5] u) { u = Add(a, r) },
-            else_branch = e () => (float[2,6,7,5] v) { v = Neg(r) }>""",
-            {**CONV, "yes": True},
+            "(float[2,6,9,7] x) => (float[?,?,?] y)",
+            """a = Conv(x, w) r = Resize(a, , scales) c = Conv(r, w) f = Reshape(c, flat)
+            y = Transpose<perm=[0,2,1]>(f)""",
+            {**CONV, "scales": [1.0, 1.0, 2.0, 2.0], "flat": [2, 6, -1]},
         ),
-        {"Kernel": 1, "Relu": 1, "If": 1, "Transpose": 3},
+        {"Kernel": 2, "Gather": 2, "Transpose": 1},
     ),
     "left-alone": (
         build(
@@ -204,20 +155,7 @@ GRAPHS = {
 @pytest.mark.parametrize("name", GRAPHS)
 def test_results_stay_the_same_with_fewer_operators(name, platform):
     original, operators = GRAPHS[name]
-    random = np.random.default_rng(1)
-    feeds = {
-        value.name: random.standard_normal(value.shape.numpy()).astype(value.dtype.numpy())
-        for value in ir.from_proto(original).graph.inputs
-    }
-    expected = onnxruntime.InferenceSession(original.SerializeToString()).run(None, feeds)
-
-    model = laid_out(original, platform)
-
-    onnx.checker.check_model(model)
-    assert [output.name for output in model.graph.output] == [output.name for output in original.graph.output]
-    for actual, wanted in zip(run(model, feeds), expected, strict=True):
-        tolerance = 2e-3 if wanted.dtype == np.float16 else 2e-5
-        np.testing.assert_allclose(actual, wanted, atol=tolerance * np.abs(wanted).max(), strict=True)
+    model = checked(original, platform)
     assert Counter(node.op_type for node in model.graph.node) == operators
 
 

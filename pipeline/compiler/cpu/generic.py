@@ -65,7 +65,9 @@ def _inlined(schedule: Any, block: Any) -> bool:
     # An expression that names the stage twice would double in size with each such stage.
     written = [region.source for region in schedule.get(block).writes]
     loads: list[Any] = []
-    tvm_ffi.structural_walk(schedule.get(consumers[0]).body, [(tvm.ir.TensorLoad, loads.append)], order="post")
+    tvm_ffi.structural_walk(
+        schedule.get(consumers[0]).body, [(tvm.ir.TensorLoad, loads.append)], order="post"
+    )
     if sum(any(load.source.same_as(buffer) for buffer in written) for load in loads) > 1:
         return False
     return _attempt(schedule.compute_inline, block)

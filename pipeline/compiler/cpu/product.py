@@ -78,7 +78,7 @@ def candidates(size: Size, unit: VectorUnit) -> list[Knobs]:
 def _cost(size: Size, unit: VectorUnit, rows: int, vectors: int) -> float:
     """Multiply-adds issued, wasted ones included, plus a share for the loads."""
     blocks = ceil_div(size.columns, vectors * unit.lanes)
-    step = max(rows * vectors, _SUMS_IN_FLIGHT) + 0.25 * rows + 0.5 * vectors
+    step = max(rows * vectors, _SUMS_IN_FLIGHT) + unit.splat_cost * rows + 0.5 * vectors
     # A block that ends inside a panel fetches cache lines that it only partly uses.
     straddles = blocks > 1 and vectors * unit.lanes % PANEL
     return ceil_div(size.rows, rows) * blocks * step * (1.05 if straddles else 1)

@@ -35,7 +35,7 @@ REFINEMENTS = (
 
 
 def lay_out(model: ir.Model, platform: Platform) -> None:
-    """Rewrites the main graph in place. Its values need their shapes and types."""
+    """Rewrites the main graph in place. It must be as `simplify` leaves it, with shapes and types."""
     editor = Editor(model, platform)
     for node in editor.nodes():
         if node.domain == "":

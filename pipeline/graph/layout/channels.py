@@ -16,10 +16,9 @@ from pipeline.graph.layout.values import (
     attribute,
     constant,
     dtype_of,
-    float_type,
     input_at,
     integers,
-    is_used,
+    is_op,
     known_shape,
     made_by,
     operand,
@@ -29,10 +28,10 @@ from pipeline.graph.layout.values import (
 
 # The operators whose inputs are all broadcast against each other, element by element.
 _ELEMENTWISE = {
-    *("Add", "Sub", "Mul", "Div", "Pow", "Sum", "Mean", "Max", "Min", "PRelu", "Clip", "Where"),
-    *("Relu", "LeakyRelu", "Elu", "Selu", "Celu", "Gelu", "Mish", "Softplus", "Softsign", "Swish"),
-    *("Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Erf", "Exp", "Log", "Sqrt", "Reciprocal"),
-    *("Abs", "Neg", "Floor", "Ceil", "Round", "Sign", "Sin", "Cos", "Cast", "Identity"),
+    *("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "PRelu", "Clip", "Where", "Cast"),
+    *("Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Erf", "Exp", "Log", "Sqrt"),
+    *("Abs", "Neg", "Floor", "Ceil", "Round", "Sign", "Sin", "Cos"),
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Not"),
 }
 _MARK = "jetship.channels_last"
 
@@ -84,6 +83,11 @@ def to_last(editor: Editor, before: ir.Node, value: ir.Value, rank: int) -> ir.V
         return editor.constant(array.reshape(full).transpose(last_order(rank)))
     if full != shape:
         value = editor.reshape(before, value, full)
+    elif not is_last(value) and (reshape := value.producer()) and _reshapes_pixels(reshape):
+        source = operand(reshape, 0)
+        return editor.reshape(
+            before, to_last(editor, before, source, len(shape_of(source))), last_shape(shape)
+        )
     return transposed(editor, before, value, last_order(rank))
 
 
@@ -107,44 +111,50 @@ def pass_through(editor: Editor, node: ir.Node) -> None:
     if not any(map(is_last, node.inputs)) or any(known_shape(value) is None for value in tensors):
         return
     rank = len(shape_of(node.outputs[0]))
-    if any(is_last(value) and len(shape_of(value)) != rank for value in node.inputs):
+    if _reshapes_pixels(node):
+        replace_with_last(editor, node.outputs[0], to_last(editor, node, node.outputs[0], rank))
+    elif any(is_last(value) and len(shape_of(value)) != rank for value in node.inputs):
         return
-    if node.op_type in _ELEMENTWISE and editor.opset >= 7:
+    elif node.op_type in _ELEMENTWISE:
         _rebuild(editor, node, len(node.inputs))
-    elif node.op_type in ("Concat", "Split"):
-        axis = first_order(rank)[attribute(node, "axis", 0)]
-        _rebuild(editor, node, len(node.inputs) if node.op_type == "Concat" else 1, axis=axis)
+    elif node.op_type == "Concat":
+        _rebuild(editor, node, len(node.inputs), axis=first_order(rank)[attribute(node, "axis")])
+    elif node.op_type == "Gather" and len(shape_of(node.inputs[1])) == 1:  # What a Resize becomes.
+        _rebuild(editor, node, 1, axis=first_order(rank)[attribute(node, "axis", 0)])
     elif node.op_type == "Transpose":
         editor.replace(node.outputs[0], transposed(editor, node, operand(node, 0), permutation(node)))
-    elif node.op_type == "Slice" and editor.opset >= 10:
+    elif node.op_type == "Slice":
         _slice(editor, node, rank)
-    elif node.op_type == "Pad" and editor.opset >= 11:
+    elif node.op_type == "Pad":
         _pad(editor, node, rank)
-    elif node.op_type == "BatchNormalization":
-        _batch_norm(editor, node, rank)
+
+
+def _reshapes_pixels(node: ir.Node) -> bool:
+    """Whether it is a reshape that leaves the batch and channel axes alone."""
+    if not is_op(node, "Reshape"):
+        return False
+    before, after = known_shape(node.inputs[0]) or (), known_shape(node.outputs[0]) or ()
+    return min(len(before), len(after)) > 2 and before[:2] == after[:2]
 
 
 def _rebuild(
     editor: Editor, node: ir.Node, tensors: int, rest: Sequence[ir.Value | None] = (), **changes: Any
 ) -> None:
-    """Copies the node with its first `tensors` inputs, and its outputs, in channels-last order."""
+    """Copies the node with its first `tensors` inputs, and its output, in channels-last order."""
     rank = len(shape_of(node.outputs[0]))
     inputs = [
         None if value is None else to_last(editor, node, value, rank) for value in node.inputs[:tensors]
     ]
-    olds = [(old, editor.value(last_shape(shape_of(old)), old.dtype)) for old in node.outputs]
+    old = node.outputs[0]
+    new = editor.value(last_shape(shape_of(old)), old.dtype)
     attributes = {**node.attributes, **changes}
-    editor.insert(
-        node, node.op_type, [*inputs, *(rest or node.inputs[tensors:])], [new for _, new in olds], attributes
-    )
-    for old, new in olds:
-        if is_used(old):
-            replace_with_last(editor, old, new)
+    editor.insert(node, node.op_type, [*inputs, *(rest or node.inputs[tensors:])], [new], attributes)
+    replace_with_last(editor, old, new)
 
 
 def _slice(editor: Editor, node: ir.Node, rank: int) -> None:
     starts = operand(node, 1)
-    axes = list(range(shape_of(starts)[0])) if input_at(node, 3) is None else integers(node, "axes", 3)
+    axes = list(range(shape_of(starts)[0])) if input_at(node, 3) is None else integers(node, 3)
     if axes is not None and (dtype := dtype_of(starts)) is not None:
         moved = editor.constant(np.array([first_order(rank)[axis] for axis in axes], dtype.numpy()))
         _rebuild(editor, node, 1, [starts, node.inputs[2], moved, *node.inputs[4:]])
@@ -155,19 +165,3 @@ def _pad(editor: Editor, node: ir.Node, rank: int) -> None:
     if pads is not None and input_at(node, 3) is None and attribute(node, "mode", "constant") == "constant":
         moved = editor.constant(pads.reshape(2, rank)[:, last_order(rank)].ravel())
         _rebuild(editor, node, 1, [moved, *node.inputs[2:]])
-
-
-def _batch_norm(editor: Editor, node: ir.Node, rank: int) -> None:
-    """One that follows no convolution becomes a product and a sum, which an epilogue can take."""
-    arrays = [array.astype(np.float64) for array in map(constant, node.inputs[1:]) if array is not None]
-    dtype, shape = float_type(node.inputs[0]), last_shape(shape_of(node.outputs[0]))
-    if dtype is None or len(node.outputs) != 1 or attribute(node, "training_mode", 0):
-        return
-    if [array.shape for array in arrays] != [shape[-1:]] * 4:
-        return
-    scale, bias, mean, variance = arrays
-    factor = scale / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
-    result = to_last(editor, node, operand(node, 0), rank)
-    for op_type, array in (("Mul", factor), ("Add", bias - mean * factor)):
-        result = editor.add(node, op_type, [result, editor.constant(array.astype(dtype))], shape)
-    replace_with_last(editor, node.outputs[0], result)

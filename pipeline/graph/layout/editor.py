@@ -26,7 +26,6 @@ def origins(nodes: Sequence[ir.Node]) -> str:
 class Editor:
     def __init__(self, model: ir.Model, platform: Platform) -> None:
         self.graph = model.graph
-        self.opset = model.opset_imports.get("", 1)
         self.platform = platform
         taken = set(ir.convenience.create_value_mapping(self.graph))
         self._names = (name for n in itertools.count() if (name := f"laid_out_{n}") not in taken)

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from pipeline.compiler.workloads import STEP_OPS, Epilogue, Operand, Step
 from pipeline.graph.layout.editor import Editor, workload_of
 from pipeline.graph.layout.values import (
-    RESHAPES,
     attribute,
     constant,
     float_type,
@@ -53,7 +52,7 @@ class _Chain:
         shape = shape_of(output)
         if shape[-1:] != self.shape[-1:] or math.prod(shape) != math.prod(self.shape):
             return False
-        number = self.numbers.get(operand(node, 0)) if is_op(node, *RESHAPES) else self._compute(node)
+        number = self.numbers.get(operand(node, 0)) if is_op(node, "Reshape") else self._compute(node)
         if number is not None:
             self.numbers[output] = number
         return number is not None
@@ -84,7 +83,7 @@ class _Chain:
         return -len(self.operands)
 
     def _compute(self, node: ir.Node) -> int | None:
-        op = "Add" if node.op_type == "Sum" else node.op_type
+        op = node.op_type
         if op in ("Add", "Sub", "Mul", "Div", "PRelu"):
             values = [number for number in map(self._argument, node.inputs) if number is not None]
             return self._step(op, *values) if len(values) == len(node.inputs) == 2 else None
@@ -92,7 +91,7 @@ class _Chain:
         if x is None:
             return None
         if op == "Clip":
-            low, high = _bound(node, "min", 1, -_LARGEST), _bound(node, "max", 2, _LARGEST)
+            low, high = _bound(node, 1, -_LARGEST), _bound(node, 2, _LARGEST)
             return None if low is None or high is None else self._step(op, x, constants=(low, high))
         if op in STEP_OPS:
             names = zip(STEP_OPS[op], _DEFAULTS.get(op, ()), strict=True)
@@ -102,22 +101,12 @@ class _Chain:
         if op == "Pow" and (power := scalar(node.inputs[1])) in (2, 3):
             square = self._step("Mul", x, x)
             return square if power == 2 else self._step("Mul", square, x)
-        return self._gelu(x, attribute(node, "approximate", "none")) if op == "Gelu" else None
-
-    def _gelu(self, x: int, approximate: str) -> int:
-        if approximate == "tanh":
-            square = self._step("Mul", self._step("Mul", x, x), self._constant(0.044715))
-            cubic = self._step("Mul", self._step("Add", square, self._constant(1.0)), x)
-            curve = self._step("Tanh", self._step("Mul", cubic, self._constant(math.sqrt(2 / math.pi))))
-        else:
-            curve = self._step("Erf", self._step("Mul", x, self._constant(math.sqrt(0.5))))
-        half = self._step("Mul", x, self._constant(0.5))
-        return self._step("Mul", half, self._step("Add", curve, self._constant(1.0)))
+        return None
 
 
-def _bound(clip: ir.Node, name: str, index: int, default: float) -> float | None:
+def _bound(clip: ir.Node, index: int, default: float) -> float | None:
     if input_at(clip, index) is None:
-        bound = attribute(clip, name, default)
+        bound = default
     elif (array := constant(clip.inputs[index])) is not None and array.size == 1:
         bound = array.item()
     else:

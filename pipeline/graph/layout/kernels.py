@@ -6,7 +6,6 @@ from msgspec.structs import replace
 from pipeline.compiler.workloads import LayerNorm, Pool, Softmax
 from pipeline.graph.layout.editor import Editor, workload_of
 from pipeline.graph.layout.values import (
-    RESHAPES,
     float_type,
     is_op,
     made_by,
@@ -34,10 +33,10 @@ def absorb_casts(editor: Editor, node: ir.Node) -> None:
 def absorb_reshapes(editor: Editor, node: ir.Node) -> None:
     """To a kernel only the number of elements matters."""
     for index in range(len(node.inputs)):
-        while (reshape := made_by(node.inputs[index], *RESHAPES)) and float_type(reshape.inputs[0]):
+        while (reshape := made_by(node.inputs[index], "Reshape")) and float_type(reshape.inputs[0]):
             node.replace_input_with(index, reshape.inputs[0])
             editor.prune(reshape)
     output = node.outputs[0]
-    while (user := only_consumer(output)) and is_op(user, *RESHAPES) and float_type(user.outputs[0]):
+    while (user := only_consumer(output)) and is_op(user, "Reshape") and float_type(user.outputs[0]):
         output.shape = ir.Shape(shape_of(user.outputs[0]))
         editor.replace(user.outputs[0], output)

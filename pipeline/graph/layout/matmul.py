@@ -11,7 +11,6 @@ from pipeline.compiler.workloads import BatchMatMul, Epilogue, Step, View
 from pipeline.graph.layout.dense import dense_kernel
 from pipeline.graph.layout.editor import Editor, workload_of
 from pipeline.graph.layout.values import (
-    RESHAPES,
     Shape,
     constant,
     float_type,
@@ -67,7 +66,7 @@ def absorb_output_transposes(editor: Editor, node: ir.Node) -> None:
     if not isinstance(product, BatchMatMul) or any(o.per == "element" for o in product.epilogue.operands):
         return
     chain = [node]
-    while (user := only_consumer(chain[-1].outputs[0])) and is_op(user, *RESHAPES, "Transpose"):
+    while (user := only_consumer(chain[-1].outputs[0])) and is_op(user, "Reshape", "Transpose"):
         if not float_type(user.outputs[0]):
             break
         chain.append(user)

@@ -23,7 +23,7 @@ from pipeline.graph.layout.values import (
 
 def lift_layer_norm(editor: Editor, node: ir.Node) -> None:
     dtype = float_type(node.inputs[0])
-    if dtype is None or any(map(is_used, node.outputs[1:])) or not _on_last_axis(node, -1):
+    if dtype is None or any(map(is_used, node.outputs[1:])) or not _on_last_axis(node):
         return
     if any(float_type(value) != dtype for value in node.inputs[1:] if value is not None):
         return
@@ -38,15 +38,15 @@ def lift_layer_norm(editor: Editor, node: ir.Node) -> None:
 
 def lift_softmax(editor: Editor, node: ir.Node) -> None:
     dtype = float_type(node.inputs[0])
-    if dtype is not None and _on_last_axis(node, -1 if editor.opset >= 13 else 1):
+    if dtype is not None and _on_last_axis(node):
         shape = shape_of(node.inputs[0])
         softmax = Softmax(math.prod(shape[:-1]), shape[-1], dtype=dtype)
         editor.replace(node.outputs[0], editor.kernel([node], softmax, [operand(node, 0)], shape))
 
 
-def _on_last_axis(node: ir.Node, default: int) -> bool:
+def _on_last_axis(node: ir.Node) -> bool:
     rank = len(shape_of(node.inputs[0]))
-    return rank > 0 and attribute(node, "axis", default) in (-1, rank - 1)
+    return rank > 0 and attribute(node, "axis", -1) in (-1, rank - 1)
 
 
 def absorb_mask_and_scale(editor: Editor, node: ir.Node) -> None:

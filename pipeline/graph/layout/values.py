@@ -11,7 +11,6 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 FLOATS = {ir.DataType.FLOAT: "float32", ir.DataType.FLOAT16: "float16"}
-RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 _MOST_ELEMENTS = 2**30  # Kernels index with 32 bits, padding included.
 
 
@@ -73,10 +72,8 @@ def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     return node.attributes[name].value if name in node.attributes else default
 
 
-def integers(node: ir.Node, name: str, index: int) -> list[int] | None:
-    """A list that older operator sets give as an attribute, and newer ones as a constant input."""
-    if name in node.attributes:
-        return list(attribute(node, name))
+def integers(node: ir.Node, index: int) -> list[int] | None:
+    """The input as a list, if it is there and constant."""
     array = constant(input_at(node, index))
     return None if array is None else [int(item) for item in array.ravel()]
 

@@ -12,7 +12,6 @@ import onnx_ir as ir
 
 from pipeline.compiler.workloads import View
 from pipeline.graph.layout.values import (
-    RESHAPES,
     Array,
     Shape,
     attribute,
@@ -64,7 +63,7 @@ def sources(value: ir.Value) -> list[Source]:
 
 
 def _source_of(value: ir.Value) -> ir.Value | None:
-    node = made_by(value, *RESHAPES, "Transpose", "Slice", "Split", "Gather", "Expand", "Mul", "Div")
+    node = made_by(value, "Reshape", "Transpose", "Slice", "Gather", "Expand", "Mul", "Div")
     if node is None:
         return None
     if node.op_type in ("Mul", "Div"):
@@ -91,7 +90,7 @@ def _follow(chain: list[ir.Value]) -> Source | None:
 
 def _apply(node: ir.Node, result: ir.Value, array: Array) -> Array | None:
     shape = shape_of(result)
-    if node.op_type in RESHAPES:
+    if node.op_type == "Reshape":
         return array.reshape(shape)
     if node.op_type == "Transpose":
         return array.transpose(permutation(node))
@@ -99,13 +98,7 @@ def _apply(node: ir.Node, result: ir.Value, array: Array) -> Array | None:
         return np.broadcast_to(array, shape)
     index = [slice(None)] * array.ndim
     axis = attribute(node, "axis", 0)
-    if node.op_type == "Split":
-        earlier = node.outputs[: result.index()]
-        if not all(map(float_type, earlier)):
-            return None
-        start = sum(shape_of(other)[axis] for other in earlier)
-        index[axis] = slice(start, start + shape[axis])
-    elif node.op_type == "Gather":
+    if node.op_type == "Gather":
         chosen = constant(operand(node, 1))
         if chosen is None or chosen.size != 1:
             return None
@@ -113,15 +106,15 @@ def _apply(node: ir.Node, result: ir.Value, array: Array) -> Array | None:
         index[axis] = slice(start, start + 1)
         return array[tuple(index)].reshape(shape)
     else:
-        starts, ends = integers(node, "starts", 1), integers(node, "ends", 2)
+        starts, ends = integers(node, 1), integers(node, 2)
         if (
             starts is None
             or ends is None
             or any(constant(v) is None for v in node.inputs[1:] if v is not None)
         ):
             return None
-        axes = integers(node, "axes", 3) or range(len(starts))
-        steps = [1] * len(starts) if input_at(node, 4) is None else integers(node, "steps", 4)
+        axes = integers(node, 3) or range(len(starts))
+        steps = [1] * len(starts) if input_at(node, 4) is None else integers(node, 4)
         if steps is None or min(steps) < 1:
             return None
         for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):

@@ -1,10 +1,10 @@
 """Convolutions and pools."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
 import onnx_ir as ir
-from msgspec.structs import replace
 
 from pipeline.compiler.workloads import Conv, Depthwise, Pool, Window, Workload
 from pipeline.graph.layout.channels import is_last, last_shape, replace_with_last, to_last
@@ -38,7 +38,12 @@ def lift_conv(editor: Editor, node: ir.Node) -> None:
     channels, filters, groups = shape_of(image)[1], shape[-1], attribute(node, "group", 1)
     if weights.shape[0] != filters or weights.shape[1] * groups != channels or filters % groups:
         return
-    direct = groups == 1 and 1 < channels <= _FEW_CHANNELS and not made_by(image, "Transpose")
+    direct = (
+        groups == 1
+        and 1 < channels <= _FEW_CHANNELS
+        and not is_last(image)
+        and not made_by(image, "Transpose")
+    )
     workload: Workload
     if 1 < groups == channels == filters:
         workload = Depthwise(window, channels, dtype=dtype)
@@ -73,16 +78,15 @@ def lift_pool(editor: Editor, node: ir.Node) -> None:
 
 def lift_global_pool(editor: Editor, node: ir.Node) -> None:
     image, output = operand(node, 0), node.outputs[0]
-    # A cast may stand between: it has passed the layout through.
     if (dtype := float_type(image)) is None or not is_last(image) or known_shape(output) is None:
         return
     batch, channels, *size = shape_of(image)
     rank = len(size) + 2
     if node.op_type == "ReduceMean":
-        axes = integers(node, "axes", 1) or []
+        axes = integers(node, 1) or []
         if sorted(axis % rank for axis in axes) != list(range(2, rank)):
             return
-    window = Window(batch, _pair(size, 1), kernel=_pair(size, 1))
+    window = Window(batch, _pair(size), kernel=_pair(size))
     pool = Pool(window, channels, "max" if node.op_type == "GlobalMaxPool" else "average", dtype=dtype)
     source = [to_last(editor, node, image, rank)]
     if len(shape_of(output)) == rank:
@@ -91,38 +95,23 @@ def lift_global_pool(editor: Editor, node: ir.Node) -> None:
         editor.replace(output, editor.kernel([node], pool, source, shape_of(output)))
 
 
-def _pair(values: Sequence[int], fill: int) -> tuple[int, int]:
-    """A line is an image one pixel high."""
-    return (values[0], values[1]) if len(values) == 2 else (fill, values[0])
+def _pair(values: Sequence[int]) -> tuple[int, int]:
+    """Any other number of axes counts as one line."""
+    return (values[0], values[1]) if len(values) == 2 else (1, math.prod(values))
 
 
 def _window(node: ir.Node, kernel: Sequence[int], may_extend: bool = False) -> Window | None:
     """None unless the window gives just the output that the graph declares."""
-    image, output, axes = known_shape(node.inputs[0]), known_shape(node.outputs[0]), len(kernel)
-    if image is None or output is None or axes not in (1, 2) or len(image) != axes + 2:
+    image, output = known_shape(node.inputs[0]), known_shape(node.outputs[0])
+    if image is None or output is None or len(image) != 4:
         return None
-    strides, dilations = (_pair(attribute(node, name, [1] * axes), 1) for name in ("strides", "dilations"))
-    window = Window(image[0], _pair(image[2:], 1), _pair(kernel, 1), strides, dilations)
-    wanted = _pair(output[2:], 1)
-    needed = [
-        max(0, (wanted[i] - 1) * strides[i] + (window.kernel[i] - 1) * dilations[i] + 1 - window.size[i])
-        for i in (0, 1)
-    ]
-    mode = attribute(node, "auto_pad", "NOTSET")
-    if mode in ("SAME_UPPER", "SAME_LOWER"):
-        before = _pair([(total + (mode == "SAME_LOWER")) // 2 for total in needed], 0)
-        after = needed[0] - before[0], needed[1] - before[1]
-        # Runtimes disagree on where the window starts when it is dilated, or strides past the edge.
-        short = any((wanted[i] - 1) * strides[i] + window.kernel[i] < window.size[i] - 1 for i in (0, 1))
-        if short or dilations != (1, 1):
-            return None
-    else:
-        pads = attribute(node, "pads", [0] * 2 * axes) if mode == "NOTSET" else [0] * 2 * axes
-        before, after = _pair(pads[:axes], 0), _pair(pads[axes:], 0)
+    strides, dilations = (_pair(attribute(node, name, (1, 1))) for name in ("strides", "dilations"))
+    top, left, bottom, right = attribute(node, "pads", (0, 0, 0, 0))
     if may_extend and attribute(node, "ceil_mode", 0):
-        after = max(after[0], needed[0] - before[0]), max(after[1], needed[1] - before[1])
-    window = replace(window, pads=(*before, *after))
-    return window if window.output == wanted and min(window.pads) >= 0 else None
+        reach = [(output[2 + i] - 1) * strides[i] + (kernel[i] - 1) * dilations[i] + 1 for i in (0, 1)]
+        bottom, right = max(bottom, reach[0] - image[2] - top), max(right, reach[1] - image[3] - left)
+    window = Window(image[0], _pair(image[2:]), _pair(kernel), strides, dilations, (top, left, bottom, right))
+    return window if window.output == output[2:] and min(window.pads) >= 0 else None
 
 
 def _always_meets_the_image(window: Window) -> bool:
