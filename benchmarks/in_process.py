@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -48,10 +49,10 @@ class Workshop:
         """Makes the empty folder `release` one that can run."""
         loaded = load_model(model, Reporter())
         prepared = prepare(loaded, self.platform, model.precision)
-        os.environ[TOOLS_VARIABLE] = self.tools
-        compiled = compile_graph(
-            onnx.load_from_string(prepared.graph), CompileRequest(self.platform), release
-        )
+        with patch.dict(os.environ, {TOOLS_VARIABLE: self.tools}):
+            compiled = compile_graph(
+                onnx.load_from_string(prepared.graph), CompileRequest(self.platform), release
+            )
         weights = assemble.write_weights(release, prepared.weights)
         manifest = Manifest(
             FORMAT,

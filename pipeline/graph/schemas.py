@@ -94,7 +94,11 @@ def definition(op_type: str, inputs: Inputs, attributes: Attributes, wanted: Seq
         body = found.get_function_with_opset_version(max(found.function_opset_versions))
     if not body:
         raise UnsupportedError("these attributes or input types are not supported")
-    return ir.serde.deserialize_function(onnx.FunctionProto.FromString(body))
+    function = onnx.FunctionProto.FromString(body)
+    made = {name for step in function.node for name in step.output}
+    # Optional outputs that nobody wants are declared and never made.
+    function.output[:] = [name if name in made else function.output[0] for name in function.output]
+    return ir.serde.deserialize_function(function)
 
 
 def _node(op_type: str, inputs: Inputs, attributes: Attributes, outputs: int) -> onnx.NodeProto:

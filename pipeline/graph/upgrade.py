@@ -53,6 +53,8 @@ def upgrade(
         scales = np.array(attributes.pop("scales"), "float32") if "scales" in attributes else inputs[1]
         op_type, inputs = "Resize", [inputs[0], None, scales]
         attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "simple"}
+    elif op_type == "Range":
+        inputs = [g.Reshape(bound, []) for bound in inputs]  # Runtimes accept vectors of one too.
     elif op_type == "Scatter":
         op_type = "ScatterElements"
     elif op_type == "Split" and opset < 18 and not any(x is not None for x in inputs[1:]):
