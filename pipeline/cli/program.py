@@ -10,6 +10,7 @@ from invoke.parser import Argument
 from invoke.program import Program
 
 from pipeline.cli import tasks
+from pipeline.cli.flags import REPEATABLE
 from pipeline.cli.output import silence
 from pipeline.config.problem import suggest
 
@@ -48,7 +49,9 @@ class Jetship(Program):
 
     def print_task_help(self, name: str) -> None:
         print(f"Usage: jetship {name} [--flags]\n\n{inspect.getdoc(self.collection[name])}\n\nFlags:\n")
-        self.print_columns([*self.parser.contexts[name].help_tuples(), ("--dry", SHOWN_CORE_FLAGS["dry"])])
+        flags = self.parser.contexts[name].help_tuples()
+        shown = [(f"{flag}=STRING" if flag[2:] in REPEATABLE else flag, text) for flag, text in flags]
+        self.print_columns([*shown, ("--dry", SHOWN_CORE_FLAGS["dry"])])
 
     def parse_tasks(self) -> None:
         try:

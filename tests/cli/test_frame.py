@@ -149,6 +149,7 @@ def test_selection_by_target_and_model(run):
         ("build --target cpu --toolchain dokcer", 1, "Did you mean docker?"),
         ("build --target cpu --out README.md/dist", 1, "not a folder"),
         ("deploy --dry --target cpu --host", 1, "--host needs a value"),
+        ("build --target nothing --report --dry", 1, "--report needs a value"),
         ("deploy --dry --target cpu --host a;b", 1, "is not a host"),
         ("deploy --dry --target cpu --parallel many", 1, "takes a number"),
         ("build --target jetson-nanno", 2, "Did you mean jetson-nano?"),
