@@ -1,12 +1,15 @@
 """python -m benchmarks.releases TRIAL..."""
 
 import argparse
+import os
 import sys
 import tempfile
 from pathlib import Path
 
 from benchmarks.releases.kills import KillTrial
+from benchmarks.releases.models import dense_bundle
 from benchmarks.releases.race import race
+from benchmarks.releases.timings import Timings
 from pipeline.progress import Reporter
 from pipeline.sim.openssh import Account, Server, running_server
 
@@ -15,8 +18,6 @@ _RACERS = 16
 
 
 def _kills(server: Server, folder: Path, count: int, seed: int) -> str:
-    from benchmarks.releases.models import dense_bundle
-
     trial = KillTrial(server, folder, [dense_bundle(folder, n) for n in range(4)], seed)
 
     def show_progress(struck: int) -> None:
@@ -33,16 +34,11 @@ def _kills(server: Server, folder: Path, count: int, seed: int) -> str:
 
 
 def _race(server: Server, folder: Path) -> str:
-    from benchmarks.releases.models import dense_bundle
-
     bundles = [dense_bundle(folder, n) for n in range(_RACERS)]
     return f"{dict(race(server, folder, bundles, _RACERS))}; every release left is whole"
 
 
 def main() -> None:
-    # Imported here, since each client that the kill trial starts imports this module again.
-    from benchmarks.releases.timings import Timings
-
     parser = argparse.ArgumentParser(description="Deploys under faults, and against scp and rsync.")
     parser.add_argument("trials", nargs="+", choices=TRIALS)
     parser.add_argument("--kills", type=int, default=1000)
@@ -50,6 +46,9 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="jetship-releases.") as name:
         folder = Path(name)
+        # An installed package has its bytecode; without it, every command would be timed compiling itself.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
         account = Account(folder / "home", environment={"JETSHIP_THREADS": "1"})  # Leaves the client a core.
         with running_server(folder / "sshd", account, Reporter(), alias="device") as server:
             trials = Timings(server, folder).trials | {

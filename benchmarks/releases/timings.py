@@ -123,7 +123,7 @@ class Timings:
         _seconds(rsync)
         rounds = [
             (self._deploy(RESNET18), self._deploy(RESNET18, "--bundle", bundle.path), _seconds(rsync))
-            for _ in range(2 * _ROUNDS + 1)
+            for _ in range(_ROUNDS + 2)
         ]
         built, given = (median(run.seconds for run in runs) for runs in list(zip(*rounds, strict=True))[:2])
         peer = median(seconds for _, _, seconds in rounds)
@@ -134,8 +134,9 @@ class Timings:
             if line
         }
         return (
-            f"deploy {built:.2f} s, with --bundle {given:.2f} s, rsync -c {peer:.2f} s, ratios {built / peer:.2f} "
-            f"and {given / peer:.2f}; {sum(a.bytes_sent + b.bytes_sent for a, b, _ in rounds)} bytes sent; "
+            f"deploy {built:.2f} s, with --bundle {given:.2f} s, rsync -c {peer:.2f} s, "
+            f"ratios {built / peer:.2f} and {given / peer:.2f}; "
+            f"{sum(a.bytes_sent + b.bytes_sent for a, b, _ in rounds)} bytes sent; "
             f"imported of tvm, onnx and paramiko: {sorted(imports & {'tvm', 'onnx', 'paramiko'})}"
         )
 

@@ -1,11 +1,13 @@
 """Opens a bundle, and refuses it unless every byte is what was built. Nothing is unpacked."""
 
 import hashlib
+import os
 import tarfile
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 
@@ -15,9 +17,15 @@ from pipeline.errors import InputError
 
 CHUNK = 2**20
 _BLOCK = tarfile.BLOCKSIZE
+_HASHING_THREADS = 4
 _MAX_TEXT = 64 * 2**20  # Of the manifest or the hashes, which are read whole.
 _REQUIRED = {MANIFEST_FILE, contents.LABEL_FILE, contents.INSTALLER_FILE, "run"}
 _COPY_AGAIN = "Copy it again from where it was built, or build it again with `jetship build --out DIR`."
+
+
+class _Extent(NamedTuple):
+    offset: int
+    size: int
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,7 @@ class Bundle:
 def open_bundle(path: Path) -> Bundle:
     with _open(path) as archive:
         _check_size(path)
-        files = _scan(archive, path)
+        files = _hash_members(_scan(archive, path), path)
         for name in (contents.SUMS_FILE, MANIFEST_FILE):
             if name not in files or files[name].size > _MAX_TEXT:
                 raise _foreign(path, f"it has no usable {name}")
@@ -107,9 +115,9 @@ def _check_size(path: Path) -> None:
         raise _too_large(path, f"{contents.MAX_BYTES // 2**30} GiB")
 
 
-def _scan(archive: BinaryIO, path: Path) -> dict[str, Member]:
-    """Hashes each member in one pass. Unlike TarFile, it notices a cut between two members."""
-    files: dict[str, Member] = {}
+def _scan(archive: BinaryIO, path: Path) -> dict[str, _Extent]:
+    """Unlike TarFile, this notices a cut between two members, and stray bytes."""
+    files: dict[str, _Extent] = {}
     for _ in range(contents.MAX_FILES + 1):
         header = _read_header(archive, path)
         if header is None:
@@ -123,13 +131,26 @@ def _scan(archive: BinaryIO, path: Path) -> dict[str, Member]:
             raise _unsafe(path, f"{name!r} is not a plain file inside the release's folder")
         if name in files or header.size < 0:
             raise _altered(path, f"{name} stands twice, or has no size")
-        offset, digest = archive.tell(), hashlib.sha256()
-        for chunk in _chunks(archive, header.size, path):
-            digest.update(chunk)
+        files[name] = _Extent(archive.tell(), header.size)
+        archive.seek(min(header.size, contents.MAX_BYTES), os.SEEK_CUR)
         if any(archive.read(-header.size % _BLOCK)):
             raise _altered(path, f"stray bytes follow {name}")
-        files[name] = Member(digest.hexdigest(), header.size, offset)
     raise _too_large(path, f"{contents.MAX_FILES:,} files")
+
+
+def _hash_members(extents: Mapping[str, _Extent], path: Path) -> dict[str, Member]:
+    """In threads, since this is a large part of a deploy that changes nothing."""
+
+    def member(extent: _Extent) -> Member:
+        digest = hashlib.sha256()
+        with _open(path) as archive:
+            archive.seek(extent.offset)
+            for chunk in _chunks(archive, extent.size, path):
+                digest.update(chunk)
+        return Member(digest.hexdigest(), extent.size, extent.offset)
+
+    with ThreadPoolExecutor(_HASHING_THREADS) as pool:
+        return dict(zip(extents, pool.map(member, extents.values()), strict=True))
 
 
 def _read_header(archive: BinaryIO, path: Path) -> tarfile.TarInfo | None:
