@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from benchmarks.releases.audit import leftovers, live_release
+from pipeline.bundle.installer import installer_script
 from tests.support.parts import require_program
 from tests.support.releases import SPOILED, rebuilt, snapshot, with_wrong_weight
 
@@ -128,3 +129,9 @@ def test_system_calls_follow_the_install_order(bundles, tmp_path):
     keep = at(rf'rename.*"staging".*"releases/{bundle.release}"', smoke)
     switch = at(r'rename.*"current.new".*"current"')
     assert at(r"fsync\(\d+<HOME/releases>", keep) < switch < at(r"fsync\(\d+<HOME>", switch)
+
+
+def test_shellcheck_finds_nothing():
+    command = [require_program("shellcheck"), "--shell=sh", "--exclude=SC2317", "-"]  # Traps look unreachable.
+    done = subprocess.run(command, input=installer_script(), capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
