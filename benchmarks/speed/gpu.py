@@ -28,6 +28,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--models", nargs="+", choices=TITLES, default=list(TITLES))
     parser.add_argument("--toolchain", default="native")
     parser.add_argument("--tune-minutes", type=float, default=0, help="for all the models together")
+    parser.add_argument("--resnet18-weights", type=Path, help="model.safetensors of timm/resnet18.a1_in1k")
     parser.add_argument("--work", type=Path, help="keep the releases in this folder")
     parser.add_argument("--docs", type=Path, default=results.DOCS, help="where the results go")
     options = parser.parse_args(argv)
@@ -36,27 +37,27 @@ def main(argv: Sequence[str]) -> None:
     with TemporaryDirectory() as scratch:
         work = (options.work or Path(scratch)).absolute()
         work.mkdir(parents=True, exist_ok=True)
-        rows = _measure(work, options.models, gpu_keys, options.toolchain, options.tune_minutes)
+        rows = _measure(work, options, gpu_keys)
     command = f"{parser.prog} --toolchain {options.toolchain} --tune-minutes {options.tune_minutes:g}"
     measured = results.Results("gpu", hardware, command, gpu_peer.PEER, tuple(rows))
     results.publish(measured, options.docs)
     print(results.table(measured))
 
 
-def _measure(
-    work: Path, names: list[str], gpu: dict[str, object], toolchain: str, minutes: float
-) -> list[Row]:
-    models = {name: gpu_peer.seeded_model(name) for name in names}
+def _measure(work: Path, options: argparse.Namespace, gpu: dict[str, object]) -> list[Row]:
+    names, minutes = options.models, options.tune_minutes
+    models = {name: gpu_peer.torch_model(name, options.resnet18_weights) for name in names}
     cases = {f"{name}-{precision}": (name, precision) for precision in _RTOL for name in names}
-    project = _Project(work, cases, gpu, toolchain)
+    project = _Project(work, cases, gpu, options.toolchain)
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        compiling = []
+        compiling = {}
         for name, (model, inputs) in models.items():
             gpu_peer.export(model, inputs, work / f"{name}.onnx")
-            compiling.append(pool.submit(compile_stock, work / f"{name}.onnx", work / f"{name}-stock.so"))
+            compiling[name] = pool.submit(compile_stock, work / f"{name}.onnx", work / f"{name}-stock.so")
         roots = {UNTUNED: project.deploy("untuned")}
-        for job in compiling:
-            job.result()
+        for name, job in compiling.items():
+            if error := job.exception():
+                print(f"Stock TVM cannot compile {name}: {error}")
     if minutes:
         project.run("tune", "--minutes", str(minutes))
         roots[TUNED] = project.deploy("tuned")
@@ -67,7 +68,7 @@ def _measure(
         expected = onnxruntime.InferenceSession(work / f"{name}.onnx").run(None, inputs)
         with ExitStack() as stack:
             contenders = [gpu_peer.peer(model, inputs, precision)]
-            if precision == "fp32":
+            if precision == "fp32" and not compiling[name].exception():
                 contenders.append(
                     stack.enter_context(in_subprocess(stock, work / f"{name}-stock.so", inputs))
                 )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from safetensors.torch import load_file
 
 from benchmarks.speed.frame import Contender, timed
 
@@ -17,8 +18,8 @@ _MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12
 Inputs = dict[str, NDArray[Any]]
 
 
-def seeded_model(name: str) -> tuple[Any, Inputs]:
-    """The architecture with seeded weights, so that no download is needed, and an input for it."""
+def torch_model(name: str, resnet18_weights: Path | None) -> tuple[Any, Inputs]:
+    """The model and an input for it. Its weights are seeded unless given, so that nothing is downloaded."""
     torch.manual_seed(0)
     random = np.random.default_rng(0)
     if name == "minilm":
@@ -29,11 +30,19 @@ def seeded_model(name: str) -> tuple[Any, Inputs]:
             "token_type_ids": np.zeros((1, 128), int),
         }
         mask = {"attention_mask": (np.arange(128) < 100).astype(np.int64)[None]}
-        return _encoder(BertModel(BertConfig(**_MINILM), add_pooling_layer=False)).eval(), tokens | mask
+        return _Encoder(BertModel(BertConfig(**_MINILM), add_pooling_layer=False)).eval(), tokens | mask
 
     import torchvision
 
     model = torchvision.models.get_model(_TORCHVISION_NAMES.get(name, name))
+    if name == "resnet18" and resnet18_weights:
+        model.load_state_dict(load_file(resnet18_weights))
+    else:
+        _seed_batch_norms(model)
+    return model.eval(), {"input": random.standard_normal((1, 3, 224, 224), np.float32)}
+
+
+def _seed_batch_norms(model: Any) -> None:
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             # With a trained net's gains and offsets, rounding errors do not grow from layer to layer.
@@ -42,19 +51,19 @@ def seeded_model(name: str) -> tuple[Any, Inputs]:
             layer.momentum = None
     with torch.no_grad():
         model.train()(torch.randn(2, 3, 224, 224))
-    return model.eval(), {"input": random.standard_normal((1, 3, 224, 224), np.float32)}
 
 
-def _encoder(bert: Any) -> Any:
+class _Encoder(torch.nn.Module):  # type: ignore[misc]
     """BERT without the mask checks of `transformers`, which wait for the GPU and so cannot be captured."""
 
-    def forward(input_ids: Any, token_type_ids: Any, attention_mask: Any) -> Any:
-        hidden = bert.embeddings(input_ids=input_ids, token_type_ids=token_type_ids)
-        mask = (1 - attention_mask[:, None, None, :].to(hidden.dtype)) * -10000.0
-        return bert.encoder(hidden, attention_mask=mask)[0]
+    def __init__(self, bert: Any) -> None:
+        super().__init__()
+        self.bert = bert
 
-    bert.forward = forward
-    return bert
+    def forward(self, input_ids: Any, token_type_ids: Any, attention_mask: Any) -> Any:
+        hidden = self.bert.embeddings(input_ids=input_ids, token_type_ids=token_type_ids)
+        mask = (1 - attention_mask[:, None, None, :].to(hidden.dtype)) * -10000.0
+        return self.bert.encoder(hidden, attention_mask=mask)[0]
 
 
 def export(model: Any, inputs: Inputs, file: Path) -> None:
