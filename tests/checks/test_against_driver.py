@@ -1,6 +1,5 @@
 """The checks' predictions against a real driver. Run with -s to see the counts."""
 
-import ctypes
 import itertools
 import os
 import shutil
@@ -11,53 +10,15 @@ import pytest
 from pipeline.checks.device_code import load_findings, newest_ptx, read_device_code
 from pipeline.checks.launch import launch_problems, most_registers
 from pipeline.compiler.protocol import Kernel
-from pipeline.config.tables import ARCHITECTURES, dotted
+from pipeline.config.tables import ARCHITECTURES
 from tests.support import ptx
+from tests.support.real_driver import ONE, Driver
 
 pytestmark = pytest.mark.gpu
 
 REGISTERS = (24, 32, 40, 56, 64, 65, 72, 80, 96, 104, 128, 129, 168, 200, 255)
 THREADS = (32, 256, 257, 384, 385, 512, 513, 640, 641, 768, 769, 896, 897, 1000, 1024)
 STATIC_SHARED = (0, 1000, 16384, 49152)
-MAX_DYNAMIC_SHARED_ATTRIBUTE = 8
-ONE = (1, 1, 1)
-
-
-class Driver:
-    def __init__(self):
-        self.cuda = ctypes.CDLL("libcuda.so.1")
-        context, version, name = ctypes.c_void_p(), ctypes.c_int(), ctypes.create_string_buffer(100)
-        assert self.cuda.cuInit(0) == 0
-        assert self.cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
-        assert self.cuda.cuCtxSetCurrent(context) == 0
-        self.cuda.cuDriverGetVersion(ctypes.byref(version))
-        self.cuda.cuDeviceGetName(name, len(name), 0)
-        self.version = (version.value // 1000, version.value % 1000 // 10)
-        self.sm = 10 * self.attribute(75) + self.attribute(76)
-        self.name = f"{name.value.decode()} (sm_{self.sm}, CUDA {dotted(self.version)})"
-
-    def attribute(self, number):
-        value = ctypes.c_int()
-        assert self.cuda.cuDeviceGetAttribute(ctypes.byref(value), number, 0) == 0
-        return value.value
-
-    def load(self, image, names):
-        """The kernels by name, or None if the driver refuses the image."""
-        module, functions = ctypes.c_void_p(), {name: ctypes.c_void_p() for name in names}
-        if self.cuda.cuModuleLoadData(ctypes.byref(module), image + b"\0"):
-            return None
-        get = self.cuda.cuModuleGetFunction
-        refused = any(get(ctypes.byref(handle), module, name.encode()) for name, handle in functions.items())
-        return None if refused else functions
-
-    def launches(self, function, grid=ONE, block=ONE, shared=0):
-        null = ctypes.c_uint64(0)
-        arguments = (ctypes.c_void_p * 1)(ctypes.addressof(null))
-        sizes = [ctypes.c_uint(size) for size in (*grid, *block, shared)]
-        refused = self.cuda.cuFuncSetAttribute(function, MAX_DYNAMIC_SHARED_ATTRIBUTE, shared)
-        refused = refused or self.cuda.cuLaunchKernel(function, *sizes, None, arguments, None)
-        assert self.cuda.cuCtxSynchronize() == 0
-        return not refused
 
 
 @pytest.fixture(scope="module")
