@@ -63,7 +63,7 @@ class Builder:
             name = next(self._names)
             tensor = ir.tensor(array, name=name)
             self._made[key] = Value(
-                name=name, shape=tensor.shape, type=ir.TensorType(tensor.dtype), const_value=tensor
+                name=name, shape=ir.Shape(array.shape), type=ir.TensorType(tensor.dtype), const_value=tensor
             )
         value: Value = self._made[key] if small else self._made.pop(key)
         return value

@@ -10,9 +10,11 @@ class Operator:
     any_size: bool = False  # Its inputs may have an axis whose size depends on the data.
 
 
-_PLAIN = """Abs Acos Acosh Add And Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Clip Cos
-Cosh Div Equal Erf Exp Floor Greater GreaterOrEqual HardSwish Identity IsNaN Less LessOrEqual Log Max Min Mul Neg
-Not Or Pow PRelu Relu Round Sigmoid Sign Sin Sinh Sqrt Sub Tan Tanh Where Xor"""
+_PLAIN = """
+    Abs Acos Acosh Add And Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Clip Cos
+    Cosh Div Equal Erf Exp Floor Greater GreaterOrEqual HardSwish Identity IsNaN Less LessOrEqual Log Max
+    Min Mul Neg Not Or Pow PRelu Relu Round Sigmoid Sign Sin Sinh Sqrt Sub Tan Tanh Where Xor
+"""
 _WINDOW = ("kernel_shape", "strides", "dilations", "pads")
 
 REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")

@@ -34,7 +34,7 @@ def refuse_quantized(model: ir.Model) -> None:
         if node.op_type in (*QUANTIZERS, "MatMulInteger", "ConvInteger"):
             raise InputError(
                 "already-quantized",
-                f"`precision: fp16` cannot apply to a quantized model: see the node {node.name!r} ({node.op_type}).",
+                f"`precision: fp16` cannot apply to a quantized model: see {node.name!r} ({node.op_type}).",
                 "Remove `precision`, or use the model's fp32 file.",
             )
 

@@ -43,7 +43,7 @@ def typed_attributes(op_type: str, attributes: Attributes) -> list[ir.Attr]:
     if unknown := sorted(attributes.keys() - declared.keys()):
         raise UnsupportedError(f"its attribute `{unknown[0]}` is not supported")
     return [
-        ir.convenience.convert_attribute(name, value, ir.AttributeType(int(declared[name].type)))
+        ir.convenience.convert_attribute(name, value, ir.AttributeType[declared[name].type.name])
         for name, value in sorted(attributes.items())
     ]
 

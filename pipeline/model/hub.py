@@ -1,5 +1,6 @@
 """Files from the Hugging Face Hub."""
 
+import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -37,11 +38,11 @@ def parse_url(url: str) -> HubFile:
 
 def download(file: HubFile, reporter: Reporter) -> Path:
     """The file, fetched unless the copy here is current. Offline, any earlier copy will do."""
-    from huggingface_hub import hf_hub_download, logging
+    from huggingface_hub import hf_hub_download
 
     # Plain files, not the Hub cache's links: ONNX refuses external data behind a link.
     folder = cache_path("hub", file.repository, quote(file.revision, safe=""))
-    logging.set_verbosity_error()
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     reporter.log(f"Fetching {file} into {folder}")
     if not (folder / file.name).exists():
         reporter.info(f"Downloading {file}")

@@ -32,10 +32,10 @@ def reference_samples(loaded: LoadedModel, model: Model) -> list[tuple[Arrays, A
         try:
             outputs = session.run(None, {spec.name: x for spec, x in zip(loaded.inputs, inputs, strict=True)})
         except Exception as error:  # ONNX Runtime's errors share no base class.
+            source = files[index] if files else "random inputs"
             raise InputError(
                 "bad-samples",
-                f"ONNX Runtime cannot run {loaded.file.name} on {files[index] if files else 'random inputs'}: "
-                f"{_gist(error)}",
+                f"ONNX Runtime cannot run {loaded.file.name} on {source}: {_gist(error)}",
                 "Check the sizes under `inputs`, and give valid inputs with `samples: samples/*.npz`.",
                 log=str(error),
             ) from error
@@ -43,7 +43,7 @@ def reference_samples(loaded: LoadedModel, model: Model) -> list[tuple[Arrays, A
     if not files and any(_all_nan(output) for _, outputs in results for output in outputs):
         raise InputError(
             "bad-samples",
-            f"On random inputs an output of {loaded.file.name} is all NaN, so a smoke test would prove nothing.",
+            f"On random inputs an output of {loaded.file.name} is all NaN, which would prove nothing.",
             "Give real inputs with `samples: samples/*.npz`. If they give NaN too, check the weights.",
         )
     return results
@@ -79,7 +79,7 @@ def _open_session(loaded: LoadedModel) -> Any:
     except Exception as error:  # ONNX Runtime's errors share no base class.
         raise InputError(
             "no-reference",
-            f"ONNX Runtime, which gives the smoke test its answers, cannot load {loaded.file}: {_gist(error)}",
+            f"ONNX Runtime, the smoke test's reference, cannot load {loaded.file}: {_gist(error)}",
             "Export the model again with standard operators and an older opset, or upgrade onnxruntime.",
             log=str(error),
         ) from error

@@ -114,7 +114,7 @@ def _fitted(array: NDArray[Any], spec: TensorSpec, file: Path) -> NDArray[Any]:
     if array.shape != spec.shape:
         raise InputError(
             "bad-samples",
-            f"{file}: {spec.name!r} has the shape {list(array.shape)}, but the model takes {list(spec.shape)}.",
+            f"{file}: {spec.name!r} is {list(array.shape)}, but the model takes {list(spec.shape)}.",
             "Save the sample at the model's shape, batch axis included, or correct `inputs`.",
         )
     kinds = "f" if spec.dtype.startswith("float") else "biu"

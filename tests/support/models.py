@@ -89,7 +89,7 @@ def tiny_resnet(seed=0, width=8):
 
 
 def tiny_encoder(seed=0, tokens=8, width=16, vocabulary=50):
-    """input_ids and attention_mask [1, tokens] -> hidden [1, tokens, width], as PyTorch wrote BERT at opset 11."""
+    """input_ids and attention_mask [1, tokens] -> hidden [1, tokens, width]: BERT at opset 11."""
     square = (width, width)
     weights = random_weights(
         seed, table=(vocabulary, width), q=square, k=square, v=square, gain=width, shift=width

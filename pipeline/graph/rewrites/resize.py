@@ -40,7 +40,9 @@ def resize(
     axes = [axis % rank(x) for axis in method.axes or range(rank(x))]
     before = [shape(x)[axis] for axis in axes]
     crops = method.coordinate_transformation_mode == "tf_crop_and_resize"
-    region = known(roi, "roi").astype("float32").reshape(2, -1).T if crops and roi else [(0, 1)] * len(axes)
+    region: Any = (
+        known(roi, "roi").astype("float32").reshape(2, -1).T if crops and roi else [(0, 1)] * len(axes)
+    )
     after, factors = _target(before, scales, sizes, method)
     if method.mode != "nearest" and dtype(x).kind != "f":
         raise UnsupportedError(

@@ -16,7 +16,7 @@ Options = dict[str, Any]
 def explicit(x: Value, kernel: Sequence[int], options: Options) -> Options:
     """The window's attributes with every default filled in, and `auto_pad` worked out."""
     count = len(kernel)
-    result = {"strides": [1] * count, "dilations": [1] * count, "pads": [0] * 2 * count} | options
+    result: Options = {"strides": [1] * count, "dilations": [1] * count, "pads": [0] * 2 * count} | options
     result["kernel_shape"] = list(kernel)
     mode = result.pop("auto_pad", "NOTSET")
     if mode.startswith("SAME"):
