@@ -16,6 +16,7 @@ from pipeline.hardware import Gpu
 # x86 NVRTC 10.2 knows no Tegra GPU. These desktop ones have the same instructions, half2 included.
 _STAND_IN_FOR_TEGRA = {53: 60, 62: 60, 72: 70}
 _FIRST_WITH_CUBINS = (11, 0)
+_FIRST_WITH_CACHE = (12, 9)  # For its cache, NVRTC starts the build machine's GPU driver.
 _FIRST_WITH_OWN_PTXAS = (11, 8)  # Older toolkits come with this one's ptxas.
 
 # TVM's preamble wants libcu++, which old toolkits lack and new ones take seconds to parse.
@@ -46,6 +47,8 @@ def compile_cuda(source: str, gpu: Gpu) -> DeviceCode:
     source = portable_source(source)
     options = ["-std=c++14" if nvrtc.version < _FIRST_WITH_CUBINS else "-std=c++17", "-w"]
     options += [f"-I{folder}" for folder in tools.includes]
+    if nvrtc.version >= _FIRST_WITH_CACHE:
+        options.append("--no-cache")
     if nvrtc.version < _FIRST_WITH_CUBINS:
         virtual = f"-arch=compute_{_STAND_IN_FOR_TEGRA.get(gpu.sm, gpu.sm)}"
         ptx = nvrtc.compile(source, [*options, virtual], "PTX").code
