@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import gc
 import re
 import sys
 import tarfile
@@ -68,9 +69,9 @@ def _growth(release: Path, calls: int) -> tuple[int, int]:
         def call(count: int) -> tuple[int, int]:
             for number in range(count):
                 model.run({"x": images[number % len(images)]})
+            gc.collect()  # Or the build's garbage, freed on the way, would hide a leak.
             return _heap_bytes(), _resident_bytes()
 
-        call(0)
         before, after = call(_WARM_UP), call(calls)
     return after[0] - before[0], after[1] - before[1]
 

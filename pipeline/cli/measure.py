@@ -15,7 +15,7 @@ from pipeline.errors import JetshipError, RefusedError, UsageError
 
 if TYPE_CHECKING:
     from pipeline.device.transport import Transport
-    from pipeline.release.report import Latency
+    from pipeline.release.outcomes import Latency
     from pipeline.tuning.live import Profile
 
 _SHARED = (*SELECTION, "host", "require_hardware")
@@ -36,7 +36,7 @@ def bench(run: Invocation, runs: str = "200", threads: str = "0", json: bool = F
     from pipeline.device.probe import probe
     from pipeline.tuning import live
 
-    count, thread_count = _whole("runs", runs, 1, 10**6), _whole("threads", threads, 0, 1024)
+    count, thread_count = whole_number("runs", runs, 1, 10**6), whole_number("threads", threads, 0, 1024)
     rows: list[tuple[str, ...]] = []
 
     def measure(transport: "Transport", target: Target, host: Host, model: str) -> None:
@@ -79,7 +79,7 @@ def profile(
     """
     from pipeline.tuning import live, nsight
 
-    thread_count, targets = _whole("threads", threads, 0, 1024), run.targets()
+    thread_count, targets = whole_number("threads", threads, 0, 1024), run.targets()
     if ncu and (on_cpu := [target.name for target in targets if not target.platform.gpu]):
         raise UsageError("usage", f"--ncu is for GPUs, and {on_cpu[0]} is a CPU target.", "Leave it out.")
     try:
@@ -130,7 +130,7 @@ def _on_each_host(
             raise type(error)(error.code, message, error.cure, log=error.log) from None
 
 
-def _whole(flag: str, given: str, least: int, most: int) -> int:
+def whole_number(flag: str, given: str, least: int, most: int) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", given) or not least <= int(given) <= most:
         raise UsageError("usage", f"--{flag} is {given!r}.", f"Give a whole number from {least} to {most}.")
     return int(given)

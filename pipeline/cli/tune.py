@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from pipeline.cli.command import command
 from pipeline.cli.flags import SELECTION, Invocation
+from pipeline.cli.measure import whole_number
 from pipeline.cli.output import show, table
 from pipeline.errors import UsageError
 
@@ -14,9 +15,13 @@ _MOST_MINUTES = 24 * 60
 
 
 @command(
-    *SELECTION, "host", "toolchain", minutes="How long to search, for each target; 0.5 works. Default: 10."
+    *SELECTION,
+    "host",
+    "toolchain",
+    minutes="How long to search, for each target; 0.5 works. Default: 10.",
+    trials="Stop earlier, once this many candidates have been tried.",
 )
-def tune(run: Invocation, minutes: str = "10") -> None:
+def tune(run: Invocation, minutes: str = "10", trials: str | None = None) -> None:
     """Search for faster kernels, measured on the target's own devices, and record them in tuning.json.
 
     Example:
@@ -25,6 +30,7 @@ def tune(run: Invocation, minutes: str = "10") -> None:
     from pipeline.tuning.fitness import require_real_hosts
 
     seconds = _seconds(minutes)
+    most_trials = None if trials is None else whole_number("trials", trials, 1, 10**6)
     targets = run.targets()
     for target in targets:
         require_real_hosts(target)
@@ -38,7 +44,7 @@ def tune(run: Invocation, minutes: str = "10") -> None:
             continue
         from pipeline.tuning.tune import tune as tune_target
 
-        tuned = tune_target(target, seconds, run.toolchain, run.reporter)
+        tuned = tune_target(target, seconds, run.toolchain, run.reporter, most_trials)
         show(_summary(tuned))
         if any(row.tuned_us for row in tuned.workloads):
             show(f"Commit {target.tuning_records}, and deploy again to use it.")

@@ -14,6 +14,8 @@ _FLAGS = [
     *("-s", "-Wl,--gc-sections", "-Wl,--as-needed", "-Wl,--build-id=none"),
     # A board's own libstdc++ is older than the compiler's.
     *("-static-libstdc++", "-Wl,--exclude-libs,ALL"),
+    # An RPATH, unlike a RUNPATH, wins over another TVM on the user's LD_LIBRARY_PATH.
+    "-Wl,--disable-new-dtags",
 ]
 
 
@@ -34,17 +36,17 @@ def build_runtime(cxx: list[str], includes: list[Path], tvm_libs: Path, out: Pat
         compiler += [f"-isystem{folder}" for folder in includes]
         compiler += [f"-ffile-prefix-map={folder}=." for folder in (HERE, scratch, *includes)]
         _compile(
-            *(*compiler, whole, "-shared", "-fPIC", "-pthread", "-o", library),
+            *compiler,
+            *(whole, "-shared", "-fPIC", "-pthread", "-o", library),
             *("-Wl,-soname,libjetship.so", "-Wl,-rpath,$ORIGIN", "-Wl,-z,nodelete"),
             f"-Wl,--version-script={SOURCES / 'exports.map'}",
             *(f"-L{tvm_libs}", "-ltvm_runtime", "-ltvm_ffi", "-ldl"),
         )
         small = [*compiler, "-fno-exceptions", "-static-libgcc"]
         _compile(
-            *(*small, SOURCES / "run.cc", "-o", out / "run", library),
-            # An RPATH, unlike a RUNPATH, wins over another TVM on the user's LD_LIBRARY_PATH.
-            *("-Wl,-rpath,$ORIGIN/lib", "-Wl,--disable-new-dtags"),
-            *(f"-Wl,-rpath-link,{tvm_libs}", "-Wl,--allow-shlib-undefined"),
+            *small,
+            *(SOURCES / "run.cc", "-o", out / "run", library),
+            *("-Wl,-rpath,$ORIGIN/lib", f"-Wl,-rpath-link,{tvm_libs}", "-Wl,--allow-shlib-undefined"),
         )
         _compile(*small, SOURCES / "probe.cc", "-o", out / "probe", "-ldl")
     for name in ("include/jetship.h", "python/jetship.py"):

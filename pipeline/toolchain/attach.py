@@ -34,7 +34,7 @@ class Attachment:
 
         pending = b""
         with contextlib.suppress(OSError, SocketError), contextlib.closing(self._socket):
-            for stream, data in frames_iter(self._socket, tty=False):
+            for stream, data in frames_iter(self._socket, tty=False):  # type: ignore[no-untyped-call]
                 if stream == _STDOUT:
                     *lines, pending = (pending + data).split(b"\n")
                     yield from lines

@@ -9,7 +9,7 @@ from pipeline.config.types import Target
 from pipeline.device.transport import Completed, Transport
 from pipeline.errors import InputError, JetshipError, RefusedError, SmokeError
 from pipeline.release.installed import release_path
-from pipeline.release.report import Latency
+from pipeline.release.outcomes import Latency
 
 Answer = TypeVar("Answer")
 

@@ -20,7 +20,7 @@ from pipeline.tuning.plan import Outcome
 from pipeline.tuning.rig import Rig
 from pipeline.tuning.standings import Standings
 
-_LARGEST_BATCH = 64
+_LARGEST_BATCH = 96
 _TICK_SECONDS = 0.25
 
 
@@ -55,11 +55,13 @@ class Search:
         self._exhausted = False
         self._paused = False
 
-    def run(self, seconds: float, tick: Callable[[float], None]) -> None:
-        """Until time is up or nothing is left to try. `tick` gets the seconds that have passed."""
+    def run(self, seconds: float, trials: int | None, tick: Callable[[float], None]) -> None:
+        """Until time or trials run out, or nothing is left to try. `tick` gets the seconds so far."""
         threading.Thread(target=self._listen, daemon=True).start()
         began = time.monotonic()
         while (spent := time.monotonic() - began) < seconds and not self._exhausted:
+            if trials is not None and sum(map(len, self.attempted.values())) >= trials:
+                break
             self._dispatch()
             self._handle_events()
             tick(spent)

@@ -43,8 +43,10 @@ class Tuned:
     workloads: tuple[TunedWorkload, ...]
 
 
-def tune(target: Target, seconds: float, toolchain_kind: str | None, reporter: Reporter) -> Tuned:
-    """Searches for `seconds`, and writes what beats the defaults to the target's records."""
+def tune(
+    target: Target, seconds: float, toolchain_kind: str | None, reporter: Reporter, trials: int | None = None
+) -> Tuned:
+    """Searches for `seconds` or `trials`, and writes what beats the defaults to the target's records."""
     if target.tuning_records is None:
         raise UsageError("usage", f"{target.name} has no file for tuning records.")
     require_real_hosts(target)
@@ -71,7 +73,7 @@ def tune(target: Target, seconds: float, toolchain_kind: str | None, reporter: R
             search = Search(session, rigs, items, journal, reporter)
             with reporter.step(f"Search {len(items)} workloads on {device}"):
                 session.send(Start(toolchain.reachable(target.platform), tasks).line())
-                spent = _run_with_progress(search, seconds, reporter)
+                spent = _run_with_progress(search, seconds, trials, reporter)
         with reporter.step("Compare the leaders with the defaults"):
             winners = _hold_finals(search, items)
     records = _merge(earlier, winners, search)
@@ -94,7 +96,7 @@ def _task(item: Item, history: Sequence[Attempt], record: Record | None) -> Task
     return Task(item.workload, item.calls, tuple(distinct.values())[:FINALISTS], tuple(history))
 
 
-def _run_with_progress(search: Search, seconds: float, reporter: Reporter) -> float:
+def _run_with_progress(search: Search, seconds: float, trials: int | None, reporter: Reporter) -> float:
     began, shown = time.monotonic(), 0
     with reporter.bar("Tuning", math.ceil(seconds), unit="s") as advance:
 
@@ -105,7 +107,7 @@ def _run_with_progress(search: Search, seconds: float, reporter: Reporter) -> fl
                 reporter.info(f"{search.standings.valid} candidates measured")
             shown = int(spent)
 
-        search.run(seconds, tick)
+        search.run(seconds, trials, tick)
     return time.monotonic() - began
 
 

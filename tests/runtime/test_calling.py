@@ -117,8 +117,13 @@ def test_the_binding_on_python_3_6_without_numpy(current, python36):
         print(sys.version_info[:2])
         with jetship.Model() as model:
             print(model.inputs, model.outputs[0].shape)
+            try:
+                model.repeat()
+            except jetship.Error as error:
+                print(error)
             for value in ([[0.5] * 16] * 3, array.array("f", [0.5] * 48), struct.pack("48f", *[0.5] * 48)):
                 print(model.run({"input": value})[0].values()[:4])
+            model.repeat()
             for bad in ({"input": [1]}, {"input": array.array("i", [0] * 48)}, {"input": "x"}, {"x": 1}, [1]):
                 try:
                     model.run(bad)
@@ -132,6 +137,7 @@ def test_the_binding_on_python_3_6_without_numpy(current, python36):
     assert output_of(script(python36, current, source)) == [
         "(3, 6)",
         "[Spec(name='input', dtype='float32', shape=(1, 3, 4, 4))] (1, 400)",
+        "there is no run to repeat",
         *["[2.0, 2.0, 2.0, 0.0]"] * 3,
         *["bad-input"] * 5,
         "the model is closed",

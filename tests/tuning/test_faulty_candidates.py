@@ -1,26 +1,31 @@
 """Candidates that crash, hang or lie cost only themselves: on the device, and in the builders."""
 
 import os
+import queue
 import signal
 import subprocess
 import time
 from dataclasses import replace
 
+import msgspec
 import pytest
 
 from pipeline.compiler.tuning import builders
-from pipeline.compiler.tuning.messages import Built
+from pipeline.compiler.tuning.messages import Built, Measured, Pause
 from pipeline.compiler.workloads import Softmax
 from pipeline.config.hosts import parse_host
 from pipeline.config.platforms import resolve_platform
 from pipeline.config.types import Target
-from pipeline.errors import RefusedError
+from pipeline.errors import LinkError, RefusedError
 from pipeline.progress import Reporter
 from pipeline.release.parts import build_runtime
 from pipeline.tensors import TensorSpec
 from pipeline.toolchain.choose import choose_toolchain
+from pipeline.toolchain.session import Session
 from pipeline.tuning.inventory import Item
+from pipeline.tuning.journal import Journal
 from pipeline.tuning.rig import open_rig
+from pipeline.tuning.search import Search
 from tests.support.bundles import TOOLCHAIN
 from tests.support.parts import require_program
 
@@ -75,6 +80,26 @@ def test_a_batch_survives_its_faulty_candidates(rig, candidates):
         "lazy": "wrong-output",
     }
     assert all(outcomes[name].microseconds > 0 for name in ("default", "rounds", "right"))
+
+
+class Unplugged:
+    def run(self, script, **options):
+        raise LinkError("link-lost", "The link is lost.")
+
+
+def test_the_batch_of_a_lost_host_goes_to_another(rig, candidates, tmp_path):
+    lost = replace(rig, transport=Unplugged(), is_this_machine=False)
+    sent, lines = [], queue.SimpleQueue()
+    for candidate in (candidates[0], candidates[2], candidates[6]):
+        lines.put(candidate.line())
+    session = Session(sent.append, iter(lines.get, None))
+    search = Search(session, [lost, rig], ITEMS, Journal(tmp_path / "journal"), Reporter())
+    search.run(600, 3, lambda spent: None)
+    lines.put(None)
+    messages = [msgspec.json.decode(line, type=Measured | Pause) for line in sent]
+    assert search.rigs == [rig]
+    assert sorted(m.trial for m in messages if isinstance(m, Measured) and m.microseconds) == [0, 2, 6]
+    assert messages[0] == Pause(True)  # This machine's CPU is the one being timed.
 
 
 def test_a_simulated_board_reached_by_another_name_refuses_to_measure(rig, candidates, monkeypatch):

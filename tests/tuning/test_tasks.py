@@ -81,7 +81,7 @@ def test_tuning_over_ssh_resumes_after_ctrl_c_and_a_deploy_uses_its_records(tmp_
         assert not list((server.home / "jetship").iterdir())
 
         interrupted = len(own_journal())
-        said = succeeds(*TUNE, "--minutes", "10", cwd=tmp_path)  # It ends once it has tried everything.
+        said = succeeds(*TUNE, "--trials", "6", cwd=tmp_path)
         assert f"Going on from {interrupted} earlier trials" in said and "failed: none" in said
         assert len(own_journal()) > interrupted
         target = load_project(tmp_path / "targets.yaml").targets["device"]

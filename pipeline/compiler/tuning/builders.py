@@ -94,7 +94,7 @@ def _serve(link: Connection) -> None:
         while True:
             function, arguments = link.recv()
             try:
-                answer = None, function(*arguments)
+                failure, result = "", function(*arguments)
             except Exception as error:  # TVM raises many kinds.
-                answer = f"{type(error).__name__}: {str(error).strip()[:500]}", None
-            link.send(answer)
+                failure, result = f"{type(error).__name__}: {str(error).strip()[:500]}", None
+            link.send((failure, result))

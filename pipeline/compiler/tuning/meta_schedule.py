@@ -25,7 +25,7 @@ from pipeline.compiler.tvm_target import tvm_target
 _TRIAL = "jetship.trial"
 _UNLIMITED = 2**30
 # Enough that the builders stay busy while a device works through a batch.
-_TRIALS_A_BUILDER = 6
+_TRIALS_A_BUILDER = 8
 
 
 class _Shared:

@@ -32,6 +32,14 @@ std::vector<char> made_up_elements(const TensorSpec& spec, unsigned seed) {
   return bytes;
 }
 
+// A tensor inside another. Compiled functions accept no byte offset, so it has its own address.
+struct Slice {
+  ffi::Tensor whole;
+  size_t offset;
+  void AllocData(DLTensor* tensor) { tensor->data = static_cast<char*>(whole.data_ptr()) + offset; }
+  void FreeData(DLTensor*) {}
+};
+
 }  // namespace
 
 TestBench::TestBench(Device& device, const std::vector<TensorSpec>& arguments, int weight_copies)
@@ -40,12 +48,22 @@ TestBench::TestBench(Device& device, const std::vector<TensorSpec>& arguments, i
   for (size_t i = 0; i + 1 < arguments.size(); ++i) {
     std::vector<char> elements = made_up_elements(arguments[i], i);
     device.write(tensors_[i], elements.data());
-    for (int copy = 0; i == 1 && weight_copies > 1 && copy < weight_copies; ++copy) {
-      const ffi::Tensor& weight = weights_.emplace_back(device.allocate(arguments[i]));
-      device.gpu() ? device.gpu()->copy(weight.data_ptr(), tensors_[i].data_ptr(), elements.size())
-                   : device.write(weight, elements.data());
-    }
     device.synchronize();
+  }
+  if (weight_copies > 1) copy_weights(tensors_.at(1), weight_copies);
+}
+
+void TestBench::copy_weights(const ffi::Tensor& original, int copies) {
+  size_t bytes = ffi::GetDataSize(original), stride = (bytes + 255) / 256 * 256;
+  ffi::Tensor whole = device_.allocate({"", "uint8", {int64_t(stride * copies)}});
+  for (int copy = 0; copy < copies; ++copy) {
+    weights_.push_back(
+        ffi::Tensor::FromNDAlloc(Slice{whole, copy * stride}, original.shape(), original.dtype(), device_.id()));
+    if (Gpu* gpu = device_.gpu()) {
+      gpu->copy(weights_.back().data_ptr(), original.data_ptr(), bytes);
+    } else {
+      device_.write(weights_.back(), original.data_ptr());
+    }
   }
 }
 

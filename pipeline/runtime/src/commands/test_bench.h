@@ -17,6 +17,7 @@ class TestBench {
   double time_us(const ffi::Function& function, double budget_ms);
 
  private:
+  void copy_weights(const ffi::Tensor& original, int copies);
   void call(const ffi::Function& function);
 
   Device& device_;
