@@ -17,7 +17,7 @@ from typing import Any
 
 from invoke.context import Context
 from invoke.exceptions import Exit
-from invoke.parser import Argument
+from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
 from pipeline.cli.flags import REPEATABLE, SHARED_HELP, Invocation

@@ -42,8 +42,9 @@ def doctor(run: Invocation) -> int:
         jobs = []
     pool = ThreadPoolExecutor(HOSTS_AT_ONCE)
     try:
-        answers = pool.map(lambda job: examine_host(*job, run.toolchain, run.reporter), jobs)
-        for (host, target), found in zip(jobs, answers, strict=True):
+        answers = [pool.submit(examine_host, *job, run.toolchain, run.reporter) for job in jobs]
+        for (host, target), answer in zip(jobs, answers, strict=True):
+            found = answer.result()
             _show(f"{host.spec}, for {target.name}" + (" (simulated)" if host.kind == "sim" else ""), found)
             verdicts += found
     finally:

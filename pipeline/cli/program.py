@@ -6,7 +6,7 @@ import sys
 
 from invoke.collection import Collection
 from invoke.exceptions import ParseError
-from invoke.parser import Argument
+from invoke.parser.argument import Argument
 from invoke.program import Program
 
 from pipeline.cli import tasks

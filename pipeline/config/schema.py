@@ -26,7 +26,7 @@ def _count(most: int) -> Schema:
 
 
 def _closed(properties: Schema, **more: Any) -> Schema:
-    anchors = {"patternProperties": {r"^(x-|\.)": {}, "^<<$": {}}}
+    anchors: Schema = {"patternProperties": {r"^(x-|\.)": {}, "^<<$": {}}}
     return {"type": "object", "properties": properties, **anchors, "additionalProperties": False, **more}
 
 

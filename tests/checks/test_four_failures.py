@@ -22,9 +22,12 @@ from pipeline.model.load import load_model
 from pipeline.model.resnet import resnet_model
 from pipeline.progress import Reporter
 from pipeline.toolchain.choose import choose_toolchain
+from pipeline.toolchain.layers import install_layer
+from pipeline.toolchain.pins import load_layer
 from tests.support import models, parts
 from tests.support.bundles import build_bundle
 from tests.support.cli import jetship
+from tests.support.real_driver import Driver
 from tests.support.standin import gpu_environment
 
 
@@ -39,8 +42,6 @@ def result_of(folder):
 
 
 def own_gpu():
-    from tests.checks.test_against_driver import Driver
-
     driver = Driver()
     return {
         "arch": f"sm_{driver.sm}",
@@ -130,7 +131,7 @@ def test_fp16_resnet18_at_256x340_passes_smoke_on_a_real_gpu(tmp_path):
     assert result_of(tmp_path)["smoke"]["latency_ms"]["p50"] > 0
 
 
-def compile_anew(folder, platform, toolchain_kind, environment):
+def compile_anew(folder, platform, environment):
     """model.so, from a compile that no cache answers."""
     inputs, outputs = folder / "in", folder / "out"
     inputs.mkdir(parents=True)
@@ -138,8 +139,7 @@ def compile_anew(folder, platform, toolchain_kind, environment):
     loaded = load_model(Model("net", str(models.save(models.tiny_mlp(), folder / "net.onnx"))), Reporter())
     (inputs / protocol.GRAPH_FILE).write_bytes(prepare(loaded, platform, None).graph)
     (inputs / protocol.REQUEST_FILE).write_bytes(msgspec.json.encode(CompileRequest(platform)))
-    toolchain = choose_toolchain(platform, toolchain_kind)
-    toolchain.ensure(Reporter())
+    toolchain = choose_toolchain(platform, "system")
     with pytest.MonkeyPatch.context() as patch:
         for name, value in environment.items():
             patch.setenv(name, value)
@@ -147,20 +147,20 @@ def compile_anew(folder, platform, toolchain_kind, environment):
     return (outputs / protocol.LIBRARY_FILE).read_bytes()
 
 
-def test_the_build_is_the_same_whether_a_simulated_gpu_is_visible_or_not(tmp_path):
-    platform = resolve_platform(target="cuda -arch=sm_75")
-    visible = compile_anew(
-        tmp_path / "a", platform, "native", gpu_environment(resolve_platform(arch="sm_61"))
-    )
-    assert visible == compile_anew(tmp_path / "b", platform, "native", {"CUDA_VISIBLE_DEVICES": ""})
+def test_the_build_is_the_same_whether_a_simulated_gpu_is_visible_or_not(tmp_path, monkeypatch):
+    """With the system toolchain, the only one that inherits the user's library path."""
+    monkeypatch.setenv("CUDA_HOME", str(install_layer(load_layer("cuda-13.0"), Reporter())))
+    platform = resolve_platform(target="cuda -arch=sm_75", cuda="13.0")
+    visible = compile_anew(tmp_path / "a", platform, gpu_environment(resolve_platform(arch="sm_90")))
+    assert visible == compile_anew(tmp_path / "b", platform, {"CUDA_VISIBLE_DEVICES": ""})
 
 
 @pytest.mark.gpu
 def test_the_build_is_the_same_whether_a_real_gpu_is_visible_or_not(tmp_path):
     assert parts.has_gpu() and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
     platform = resolve_platform(target="cuda -arch=sm_75", cuda=own_gpu()["cuda"])
-    visible = compile_anew(tmp_path / "a", platform, "system", {})
-    assert visible == compile_anew(tmp_path / "b", platform, "system", {"CUDA_VISIBLE_DEVICES": ""})
+    visible = compile_anew(tmp_path / "a", platform, {})
+    assert visible == compile_anew(tmp_path / "b", platform, {"CUDA_VISIBLE_DEVICES": ""})
 
 
 def test_a_gpu_target_without_an_arch_is_refused_and_not_detected(tmp_path):
