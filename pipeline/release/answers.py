@@ -92,7 +92,9 @@ def _smoke_failure(kind: type[JetshipError], answers: Answers, output: str, log:
 
     status = int(answers.get("status") or 1)
     if error := _runner_report(answers).error:
-        code, detail, entry = error.code, error.message, catalogue.lookup(error.code)
+        known = catalogue.identify(error.message) if error.code == "cuda-error" else None
+        entry = known or catalogue.lookup(error.code)
+        code, detail = entry.code if entry else error.code, error.message
     else:  # The runner never got to speak: the loader or the kernel stopped it.
         entry = catalogue.identify(output, exit_status=status)
         code = entry.code if entry else "runtime-error"

@@ -85,15 +85,15 @@ def running_server(
     Keys already in `folder` are kept. `options` are sshd_config lines, and override ours.
     """
     prefix = programs.layer("openssh", reporter)
-    shim = programs.shim("account", reporter)
+    environment = _showing(account, folder.absolute() / "empty", programs.shim("account", reporter))
     for needed in (account.home, folder / "empty"):
         needed.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Another process may take a free port before sshd does.
     for _ in range(1 if port else _PORT_ATTEMPTS):
         server = Server(folder.absolute(), alias, port or _free_port(), account.user, account.home, prefix)
-        _write_client_files(server)
+        _write_client_files(server, environment)
         (folder / "sshd_config").write_text(_server_config(server, account, options or {}))
-        with _supervised(server, account, shim) as supervisor:
+        with _supervised(server, environment) as supervisor:
             if _is_listening(server, supervisor):
                 yield server
                 return
@@ -105,6 +105,19 @@ def running_server(
         f"It needs to listen on {ADDRESS} and to run programs from {prefix}.",
         log=log,
     )
+
+
+def _showing(account: Account, empty_folder: Path, shim: Path) -> dict[str, str]:
+    """The environment in which OpenSSH's programs see `account`, and none of this machine's."""
+    return {
+        "LD_LIBRARY_PATH": str(shim.parent),  # LD_PRELOAD cannot hold a path with spaces.
+        "LD_PRELOAD": shim.name,
+        "JETSHIP_SSHD_USER": account.user,
+        "JETSHIP_SSHD_PASSWORD_HASH": account.password_hash or "*",
+        "JETSHIP_SSHD_HOME": str(account.home.absolute()),
+        "JETSHIP_SSHD_SHELL": account.shell,
+        "JETSHIP_SSHD_EMPTY": str(empty_folder),
+    }
 
 
 def _free_port() -> int:
@@ -126,12 +139,12 @@ def _lines(settings: Mapping[str, object]) -> str:
     return "".join(f"{name} {value}\n" for name, value in settings.items())
 
 
-def _write_client_files(server: Server) -> None:
+def _write_client_files(server: Server, environment: Mapping[str, str]) -> None:
     for key in (server.host_key, server.client_key):
         if not key.exists():
             keygen = server.prefix / "bin/ssh-keygen"
             make = [str(keygen), "-q", "-t", "ed25519", "-N", "", "-C", server.alias, "-f", str(key)]
-            subprocess.run(make, check=True, stdin=subprocess.DEVNULL)
+            subprocess.run(make, check=True, env=environment, stdin=subprocess.DEVNULL)
     server.authorized_keys.write_text(server.client_key.with_suffix(".pub").read_text())
     server.known_hosts.write_text(
         f"[{ADDRESS}]:{server.port} {server.host_key.with_suffix('.pub').read_text()}"
@@ -173,16 +186,7 @@ def _server_config(server: Server, account: Account, options: Mapping[str, str])
 
 
 @contextmanager
-def _supervised(server: Server, account: Account, shim: Path) -> Iterator["subprocess.Popen[bytes]"]:
-    environment = {
-        "LD_LIBRARY_PATH": shim.parent,  # LD_PRELOAD cannot hold a path with spaces.
-        "LD_PRELOAD": shim.name,
-        "JETSHIP_SSHD_USER": account.user,
-        "JETSHIP_SSHD_PASSWORD_HASH": account.password_hash or "*",
-        "JETSHIP_SSHD_HOME": account.home.absolute(),
-        "JETSHIP_SSHD_SHELL": account.shell,
-        "JETSHIP_SSHD_EMPTY": server.folder / "empty",
-    }
+def _supervised(server: Server, environment: Mapping[str, str]) -> Iterator["subprocess.Popen[bytes]"]:
     supervisor = [sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py"))]
     settings = [f"{name}={value}" for name, value in environment.items()]
     sshd = [str(server.prefix / "bin/sshd"), "-D", "-e", "-f", str(server.folder / "sshd_config")]

@@ -12,6 +12,18 @@ from pipeline.toolchain.pins import digest
 
 USER = "jetship"
 LIBRARIES = "libraries"  # For the board's CPU, found before the C library's own.
+# A target's hooks are meant for the board. These would act on the machine that simulates it.
+_NOT_RUN = (
+    "sudo",
+    "systemctl",
+    "service",
+    "supervisorctl",
+    "docker",
+    "pkill",
+    "killall",
+    "reboot",
+    "shutdown",
+)
 
 
 def build_root(identity: Identity, reporter: Reporter) -> Path:
@@ -19,6 +31,7 @@ def build_root(identity: Identity, reporter: Reporter) -> Path:
     commands = {
         "getconf": _answering("getconf", "GNU_LIBC_VERSION", f"glibc {dotted(identity.glibc)}"),
         "id": _answering("id", "-Gn", f"{USER} video"),
+        **{name: f'echo "simulated board: not run: {name} $*" >&2' for name in _NOT_RUN},
     }
     links: dict[str, Path] = {}
     if identity.gpu:

@@ -78,7 +78,7 @@ def _play(scenario, environment):
 
 
 def play(scenario, platform, **settings):
-    """In a process of its own: once loaded, the stand-in would answer every later dlopen of the real driver."""
+    """In its own process: once loaded, the stand-in would answer every later dlopen of the real driver."""
 
     def fill(folder):
         kernels = tuple(Kernel(name, name, (1, 1, 1), (1, 1, 1), 0, RESOURCES) for name in ("add", "bounded"))

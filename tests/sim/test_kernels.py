@@ -71,7 +71,9 @@ extern "C" __global__ void two_groups(const float* from, float* out) {
   for (int i = 0; i < 8; ++i) out[8 + i] = staged[i];
 }
 extern "C" __global__ void store_at(float* values, int index) { values[index] = 1; }
-extern "C" __global__ void load_four_at(float* values, int index) { *(float4*)values = *(float4*)(values + index); }
+extern "C" __global__ void load_four_at(float* values, int index) {
+  *(float4*)values = *(float4*)(values + index);
+}
 extern "C" __global__ void stuck(int* out) {
   if (threadIdx.x < 16) out[0] = __shfl_sync(~0u, 1, 0);
   __syncthreads();
