@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.compiler.nvrtc import Nvrtc, rejected
+from pipeline.compiler.nvrtc import Nvrtc, open_nvrtc, rejected
 from pipeline.compiler.protocol import Resources
 from pipeline.compiler.tools import CudaTools, current_tools, find_cuda
 from pipeline.errors import BuildError
@@ -42,7 +42,7 @@ class DeviceCode:
 
 
 def compile_cuda(source: str, gpu: Gpu) -> DeviceCode:
-    """Fast math stays off. May be called from several threads."""
+    """The same source gives the same bytes, and fast math stays off. May be called from several threads."""
     tools, nvrtc = _toolkit()
     source = portable_source(source)
     options = ["-std=c++14" if nvrtc.version < _FIRST_WITH_CUBINS else "-std=c++17", "-w"]
@@ -96,7 +96,7 @@ def _toolkit() -> tuple[CudaTools, Nvrtc]:
     if root is None:
         raise BuildError("no-toolkit", "This toolchain has no CUDA compiler.", "Use that of a GPU target.")
     tools = find_cuda(Path(root))
-    return tools, Nvrtc(tools.nvrtc)
+    return tools, open_nvrtc(tools.nvrtc, current_tools().glibc)
 
 
 def _assemble(ptx: bytes, gpu: Gpu, tools: CudaTools) -> DeviceCode:

@@ -1,6 +1,9 @@
-"""The few calls of NVIDIA's run-time compiler that jetship needs. It works with no GPU."""
+"""NVIDIA's run-time compiler, which works with no GPU."""
 
 import ctypes
+import os
+import subprocess
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +12,12 @@ from typing import Literal
 from pipeline.errors import BuildError
 from pipeline.hardware import Version
 
-_SOURCE_NAME = b"kernels.cu"
+_WORKER = Path(__file__).with_name("nvrtc_worker.py")
+# Each of these keeps the layout of the worker's heap from varying.
+_WORKER_ENVIRONMENT = {
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mmap_threshold=33554432",
+    "LC_ALL": "C",
+}
 
 
 @dataclass(frozen=True)
@@ -18,48 +26,39 @@ class Output:
     log: str
 
 
+@dataclass(frozen=True)
 class Nvrtc:
-    def __init__(self, library: Path) -> None:
-        try:
-            # NVRTC opens its builtins by name, and finds them only if they are on the path or loaded.
-            for builtins in sorted(library.parent.glob("libnvrtc-builtins.so.*")):
-                ctypes.CDLL(str(builtins))
-            self._library = ctypes.CDLL(str(library))
-        except OSError as error:
-            cure = "Install the CUDA toolkit again, or use another --toolchain."
-            raise BuildError("toolchain-unfit", f"Could not load NVRTC: {error}", cure) from error
-        self._library.nvrtcGetErrorString.restype = ctypes.c_char_p
-
-    @property
-    def version(self) -> Version:
-        major, minor = ctypes.c_int(), ctypes.c_int()
-        self._call("nvrtcVersion", ctypes.byref(major), ctypes.byref(minor))
-        return major.value, minor.value
+    library: Path
+    version: Version
+    glibc: str | None  # The folder of the glibc to run it on, if not this machine's.
 
     def compile(self, source: str, options: Sequence[str], form: Literal["PTX", "CUBIN"]) -> Output:
-        program = ctypes.c_void_p()
-        self._call("nvrtcCreateProgram", ctypes.byref(program), source.encode(), _SOURCE_NAME, 0, None, None)
-        try:
-            argv = (ctypes.c_char_p * len(options))(*map(str.encode, options))
-            status = self._library.nvrtcCompileProgram(program, len(options), argv)
-            log = self._get(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
-            if status:
-                raise rejected("NVRTC", log or self._library.nvrtcGetErrorString(status).decode())
-            code = self._get(program, form)
-            return Output(code.rstrip(b"\0") if form == "PTX" else code, log)
-        finally:
-            self._library.nvrtcDestroyProgram(ctypes.byref(program))
+        path = os.pathsep.join(filter(None, ["/proc/self/cwd", self.glibc or os.getenv("LD_LIBRARY_PATH")]))
+        loader = [f"{self.glibc}/ld-linux-x86-64.so.2"] if self.glibc else []
+        done = subprocess.run(
+            [*loader, sys.executable, "-SP", _WORKER.resolve(), self.library.name, form, *options],
+            input=source.encode(),
+            cwd=self.library.parent,
+            env=os.environ | _WORKER_ENVIRONMENT | {"LD_LIBRARY_PATH": path},
+            capture_output=True,
+            check=False,
+        )
+        log = done.stderr.decode(errors="replace")
+        if done.returncode:
+            raise rejected("NVRTC", f"fatal: it ended with status {done.returncode}\n{log}")
+        if not done.stdout:
+            raise rejected("NVRTC", log)
+        return Output(done.stdout, log)
 
-    def _get(self, program: ctypes.c_void_p, what: str) -> bytes:
-        size = ctypes.c_size_t()
-        self._call(f"nvrtcGet{what}Size", program, ctypes.byref(size))
-        buffer = ctypes.create_string_buffer(size.value)
-        self._call(f"nvrtcGet{what}", program, buffer)
-        return buffer.raw
 
-    def _call(self, name: str, *arguments: object) -> None:
-        if status := getattr(self._library, name)(*arguments):
-            raise rejected("NVRTC", f"{name}: {self._library.nvrtcGetErrorString(status).decode()}")
+def open_nvrtc(library: Path, glibc: str | None) -> Nvrtc:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    try:
+        ctypes.CDLL(str(library)).nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    except OSError as error:
+        cure = "Install the CUDA toolkit again, or use another --toolchain."
+        raise BuildError("toolchain-unfit", f"Could not load NVRTC: {error}", cure) from error
+    return Nvrtc(library, (major.value, minor.value), glibc)
 
 
 def rejected(tool: str, log: str) -> BuildError:

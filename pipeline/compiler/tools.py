@@ -20,6 +20,7 @@ class Tools:
     tvm: str  # The package folders of the target CPU's wheels.
     tvm_ffi: str
     cuda: str | None  # A toolkit, or the unpacked wheels of one.
+    glibc: str | None = None  # A pinned one for the build machine, which NVRTC runs on.
 
     @property
     def includes(self) -> list[Path]:

@@ -49,12 +49,9 @@ class Stack:
             tvm=str(host / self.host.recipe.site / "tvm"),
             tvm_ffi=str(host / self.host.recipe.site / "tvm_ffi"),
             cuda=str(locate(self.cuda)) if self.cuda else None,
+            glibc=str(locate(self.python) / "x86_64-conda-linux-gnu/sysroot/lib64"),
         )
-        environment = job_environment(tools) | {"PATH": f"{host}/bin", "PYTHONNOUSERSITE": "1"}
-        if tools.cuda:
-            # NVRTC 10.2 finds its builtins in no other way.
-            environment["LD_LIBRARY_PATH"] = f"{tools.cuda}/lib"
-        return environment
+        return job_environment(tools) | {"PATH": f"{host}/bin", "PYTHONNOUSERSITE": "1"}
 
 
 def stack_for(platform: Platform) -> Stack:

@@ -6,8 +6,11 @@ import grimp
 import pytest
 
 from pipeline.compiler.protocol import JOB
+from pipeline.config.load import load_project
 from pipeline.config.platforms import resolve_platform
 from pipeline.errors import InputError
+from pipeline.progress import Reporter
+from pipeline.release.build import build
 from pipeline.release.parts import COMPILER_SOURCES
 from pipeline.toolchain.sources import PACKAGE, source_files
 from tests.support import models, standin
@@ -31,9 +34,10 @@ def test_a_build_from_nothing_but_the_tools_gives_the_same_bytes(tmp_path, fresh
     assert second.bundle.path.read_bytes() == first.path.read_bytes()
 
 
-def test_docker_and_native_give_the_same_release(tmp_path, docker_engine):
-    native = build_model(models.tiny_cnn(), NANO, tmp_path, toolchain="native")
-    docker = build_model(models.tiny_cnn(), NANO, tmp_path, toolchain="docker")
+def test_docker_and_native_give_the_same_release(docker_engine):
+    """Of a whole ResNet-18: only large sources show it when NVRTC's output varies."""
+    nano = load_project(CHECKOUT / "targets.yaml").targets["jetson-nano"]
+    native, docker = (build(nano, nano.models[0], kind, Reporter()) for kind in ("native", "docker"))
     assert (native.toolchain, docker.toolchain) == ("native", "docker")
     assert docker.bundle.path != native.bundle.path
     assert hashes(docker.bundle) == hashes(native.bundle)
@@ -84,7 +88,8 @@ from tests.support.bundles import build_model
 started = []
 sys.addaudithook(lambda event, args: started.append(args) if event == "subprocess.Popen" else None)
 built = build_model("model.onnx", resolve_platform(board="jetson-nano", jetpack="4.6"), None)
-print(built.bundle.release, built.compiled, *started, *{"tvm", "onnx", "onnxruntime", "numpy"} & set(sys.modules))
+heavy = {"tvm", "onnx", "onnxruntime", "numpy"} & set(sys.modules)
+print(built.bundle.release, built.compiled, *started, *heavy)
 """
     environment = os.environ | {"PYTHONPATH": str(CHECKOUT)}
     said = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
