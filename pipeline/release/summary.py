@@ -10,7 +10,7 @@ _COLUMNS: dict[str, Callable[[Result], str | None]] = {
     "target": lambda r: r.target,
     "model": lambda r: r.model,
     "host": lambda r: r.host,
-    "result": lambda r: f"{r.outcome} (simulated)" if r.simulated else r.outcome,
+    "result": lambda r: f"{r.outcome} (simulated)" if r.simulated and r.ok else r.outcome,
     "release": lambda r: r.release,
     "sent": lambda r: f"{r.bytes_sent / 1e6:,.2f} MB" if r.bytes_sent else None,
     "max error": lambda r: (

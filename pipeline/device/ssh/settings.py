@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.config.types import Host
-from pipeline.device.ssh.config_file import read_config
 from pipeline.errors import InputError
 
 CONNECT_SECONDS = 15
@@ -123,6 +122,8 @@ def resolve(host: Host, config: Path | None) -> Settings:
         )
     client = ssh_client()
     if client is None:
+        from pipeline.device.ssh.config_file import read_config
+
         return Settings(host, config, read_config(host, config, Path(_account()[1])))
     command = [client, "-G", "-T", *Settings(host, config, {}).ssh_arguments()]
     try:
