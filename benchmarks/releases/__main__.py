@@ -9,11 +9,12 @@ from pathlib import Path
 from benchmarks.releases.kills import KillTrial
 from benchmarks.releases.models import dense_bundle
 from benchmarks.releases.race import race
+from benchmarks.releases.silence import silent_link
 from benchmarks.releases.timings import Timings
 from pipeline.progress import Reporter
 from pipeline.sim.openssh import Account, Server, running_server
 
-TRIALS = ("kills", "race", "push", "no-change", "retrain", "scale")
+TRIALS = ("kills", "race", "silence", "push", "no-change", "retrain", "scale")
 _RACERS = 16
 
 
@@ -54,6 +55,7 @@ def main() -> None:
             trials = Timings(server, folder).trials | {
                 "kills": lambda: _kills(server, folder, arguments.kills, arguments.seed),
                 "race": lambda: _race(server, folder),
+                "silence": lambda: silent_link(server, folder, [dense_bundle(folder, n) for n in range(2)]),
             }
             for trial in arguments.trials:
                 print(f"{trial}: {trials[trial]()}", flush=True)

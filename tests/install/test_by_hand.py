@@ -132,6 +132,11 @@ def test_system_calls_follow_the_install_order(bundles, tmp_path):
 
 
 def test_shellcheck_finds_nothing():
-    command = [require_program("shellcheck"), "--shell=sh", "--exclude=SC2317", "-"]  # Traps look unreachable.
+    command = [
+        require_program("shellcheck"),
+        "--shell=sh",
+        "--exclude=SC2317",
+        "-",
+    ]  # Traps look unreachable.
     done = subprocess.run(command, input=installer_script(), capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")

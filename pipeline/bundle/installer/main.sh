@@ -1,9 +1,11 @@
-# The command line. jetship itself also passes --do, --model, --release, --size, --silence and
+# The command line. jetship itself also passes --do, --model, --release, --size, --silence, --when and
 # --attempt, and puts SHA256SUMS in the variable `sums`.
 
-usage() {
-    fail 1 usage "$1" "Usage: install.sh BUNDLE.tar [--root DIR] [--keep N] [--after-activate COMMAND]\
+USAGE="Usage: install.sh BUNDLE.tar [--root DIR] [--keep N] [--after-activate COMMAND]\
  [--health-check COMMAND] [--smoke-timeout S] [--hook-timeout S] [--lock-wait S] [--who TEXT] [--porcelain]"
+
+usage() {
+    fail 1 usage "$1" "$USAGE"
 }
 
 require_number() {
@@ -19,7 +21,7 @@ parse_arguments() {
     while [ $# -gt 0 ]; do
         case $1 in
             --porcelain) porcelain=yes; shift; continue ;;
-            -h | --help) usage "This installs a jetship bundle on this machine." ;;
+            -h | --help) echo "$USAGE"; exit ;;
             --keep | --*-timeout | --lock-wait) require_number "$1" "${2-}" ;;
             -*) [ $# -gt 1 ] || usage "$1 needs a value." ;;
             *) [ -z "$bundle" ] || usage "Give one bundle at a time."; bundle=$1; shift; continue ;;
