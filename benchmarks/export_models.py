@@ -23,7 +23,9 @@ def by_torch(make: Callable[[], Any], shape: tuple[int, ...], out: Path, **optio
     import torch
 
     torch.manual_seed(0)
-    torch.onnx.export(make().eval(), (torch.rand(shape),), str(out), input_names=["input"], **options)
+    model = make().eval()
+    example = torch.rand(shape).to(next(model.parameters()).dtype)
+    torch.onnx.export(model, (example,), str(out), input_names=["input"], **options)
 
 
 def pretrained(kind: str, repository: str) -> Callable[[], Any]:
@@ -53,6 +55,12 @@ def untrained(name: str, **options: Any) -> Callable[[], Any]:
     return make
 
 
+def resnet18_in_fp16() -> Any:
+    import timm
+
+    return timm.create_model("resnet18.a1_in1k", pretrained=True).half()
+
+
 IMAGE = (1, 3, 224, 224)
 EXPORTS: dict[str, Callable[[Path], None]] = {
     "resnet50": partial(by_optimum, "microsoft/resnet-50", "image-classification"),
@@ -67,6 +75,7 @@ EXPORTS: dict[str, Callable[[Path], None]] = {
         dynamo=True,
     ),
     "dinov2": partial(by_torch, pretrained("AutoModel", "facebook/dinov2-small"), IMAGE, dynamo=False),
+    "resnet18-fp16": partial(by_torch, resnet18_in_fp16, (1, 3, 96, 96), dynamo=False),
     "lraspp": partial(
         by_torch,
         untrained("lraspp_mobilenet_v3_large", weights_backbone=None),

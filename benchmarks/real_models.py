@@ -34,7 +34,7 @@ MODELS = (
     RealModel("dinov2", "torch.onnx, TorchScript", {}),
     RealModel("minilm", "the Hub", _tokens("token_type_ids"), f"{_MINILM}/model.onnx"),
     RealModel("minilm-int8", "the Hub", _tokens("token_type_ids"), f"{_MINILM}/model_quantized.onnx"),
-    RealModel("minilm-fp16", "the Hub", _tokens("token_type_ids"), f"{_MINILM}/model_fp16.onnx"),
+    RealModel("resnet18-fp16", "torch.onnx, TorchScript", {}),
     RealModel("distilbert", "Optimum", _tokens()),
     RealModel("distilbert-to-fp16", "Optimum", _tokens(), precision="fp16", export="distilbert"),
     RealModel("detr", "Optimum", {"pixel_values": [1, 3, 320, 320]}),

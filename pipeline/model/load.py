@@ -42,7 +42,8 @@ def load_model(model: Model, reporter: Reporter) -> LoadedModel:
     except (DecodeError, ir.serde.SerdeError, ValueError) as error:
         raise diagnose.not_onnx(file, str(error)) from error
     _check_external_sizes(graph)
-    return LoadedModel(file, fixed_inputs(graph, model), declared_outputs(graph), proto)
+    outputs = declared_outputs(graph)
+    return LoadedModel(file, fixed_inputs(graph, model), outputs, proto)
 
 
 def _deserialize(proto: onnx.ModelProto, file: Path) -> ir.Model:

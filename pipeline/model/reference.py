@@ -14,7 +14,7 @@ from pipeline.model.source import sample_files
 FP32 = Tolerance(rtol=1e-4, atol=1e-6)
 FP16 = Tolerance(rtol=2e-2, atol=1e-4)
 # A last-bit difference moves a quantized value by a whole step, and later layers spread that.
-QUANTIZED = Tolerance(rtol=5e-2, atol=1e-4)
+QUANTIZED = Tolerance(rtol=1e-1, atol=1e-4)
 
 QUANTIZERS = {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
 

@@ -116,11 +116,11 @@ def shift(site: Site, value: Expr, amount: Expr, *, direction: bytes) -> Expr:
     bits = np.dtype(dtype_of(value)).itemsize * 8
 
     def element(x: Expr, n: Expr) -> Expr:
-        inside = tirx.all(n >= number(0, n), n < number(bits, n))
-        n = tirx.Select(inside, n, number(bits - 1, n))
+        within = n & number(bits - 1, n)
+        inside, n = within.astype("int64") == n.astype("int64"), within
         if direction == b"LEFT":
             return tirx.Select(inside, x << n, number(0, x))
-        return tirx.Select(inside, x >> n, (x >> n) >> number(1, n))
+        return tirx.Select(inside, x >> n, (x >> number(bits - 1, n)) >> number(1, n))
 
     return each_element(element, site, value, amount)
 

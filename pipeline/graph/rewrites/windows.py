@@ -56,6 +56,11 @@ def pool(
 ) -> list[Value]:
     column_major = options.pop("storage_order", 0)
     options = explicit(x, options["kernel_shape"], options)
+    if options.get("ceil_mode") and options.get("count_include_pad") and max(options["dilations"]) > 1:
+        raise UnsupportedError(
+            "ONNX and ONNX Runtime disagree on dilations with ceil_mode and count_include_pad",
+            "Export it with count_include_pad=0.",
+        )
     result = _keep(g, op_type, [x], options)
     return [result, _max_indices(g, x, result, options, column_major)] if len(wanted) > 1 else [result]
 
