@@ -17,9 +17,11 @@ from pipeline.hardware import Platform
 
 
 def candidates(matmul: BatchMatMul, platform: Platform) -> list[Knobs]:
-    # The panels were written a moment ago, so they are in the cache already.
+    # Each thread has just written the panels of its own matrices, and still has them in its cache.
     settings = product.candidates(_size(matmul), vector_unit(platform))
-    return [knobs for knobs in settings if not knobs["prefetch"]]
+    return sorted(
+        (knobs for knobs in settings if not knobs["prefetch"]), key=lambda knobs: knobs["chunk"] != 0
+    )
 
 
 def build(matmul: BatchMatMul, platform: Platform, knobs: Knobs) -> Any:

@@ -5,7 +5,6 @@ matrix and multiplies it by one element of each left row. Left rows may lie anyw
 convolution needs no copy of its patches.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from tvm import tirx
 
 from pipeline.compiler.cpu.loops import Registers, on_stack, piece_start, read, tasks
 from pipeline.compiler.cpu.vectors import VectorUnit
-from pipeline.compiler.emit import Buffer, Emitter, Expr, ceil_div, load, real, splat
+from pipeline.compiler.emit import Buffer, Emitter, Expr, ceil_div, load, real, round_up, splat
 from pipeline.compiler.protocol import Knobs
 from pipeline.compiler.workloads import PANEL
 
@@ -85,14 +84,25 @@ def _cost(size: Size, unit: VectorUnit, rows: int, vectors: int) -> float:
 
 
 def _orders(size: Size, rows: int) -> list[tuple[int, int]]:
-    """Small weights stay in the cache while the rows pass by; large ones are read as rarely as can be."""
+    """Pairs of chunk and prefetch.
+
+    Threads that share out the rows find them in their own caches, where the layer before left
+    them. But each chunk reads all the weights, so large weights call for few chunks.
+    """
     tiles = ceil_div(size.rows, rows)
-    chunks = ceil_div(size.left_elements, 4 * _CACHED)
-    chunk, halved = (ceil_div(tiles, n) if n > 1 else 0 for n in (chunks, 2 * chunks))
-    orders = [(chunk, 1), (chunk, 0), (halved, 1), (1, 0)]
-    if size.depth * size.columns <= _CACHED and size.rows >= size.columns:
+    activations = size.batch * (size.left_elements + size.rows * size.columns)
+    chunks = 1
+    while chunks * size.right_elements <= 2 * activations and _splits_evenly(tiles, 2 * chunks):
+        chunks *= 2
+    chunk, larger, smaller = (ceil_div(tiles, n) if n > 1 else 0 for n in (chunks, chunks // 2, 2 * chunks))
+    orders = [(chunk, 1), (chunk, 0), (larger, 1), (smaller, 1), (0, 0), (1, 0)]
+    if size.right_elements <= min(_CACHED, 2 * activations):
         orders.insert(0, (1, 0))
     return list(dict.fromkeys(orders))
+
+
+def _splits_evenly(tiles: int, chunks: int) -> bool:
+    return round_up(tiles, chunks) <= 1.07 * tiles and tiles >= 3 * chunks
 
 
 def emit_product(code: Emitter, product: Product, unit: VectorUnit, knobs: Knobs) -> None:
@@ -100,9 +110,9 @@ def emit_product(code: Emitter, product: Product, unit: VectorUnit, knobs: Knobs
     all_vectors = ceil_div(size.columns, unit.lanes)
     tiles = ceil_div(size.rows, rows)
     chunk = knobs["chunk"] or tiles
-    grid = (size.batch, ceil_div(tiles, chunk), ceil_div(all_vectors, vectors), chunk)
+    grid = (ceil_div(tiles, chunk), size.batch, ceil_div(all_vectors, vectors), chunk)
     work = size.batch * size.rows * all_vectors * size.depth * 2
-    with tasks(code, grid, work) as (batch, outer, block, inner):
+    with tasks(code, grid, work) as (outer, batch, block, inner):
         tile = code.let("tile", outer * chunk + inner)
         with code.when(True if tiles % chunk == 0 else tile < tiles):
             row = piece_start(code, tile, rows, size.rows)
@@ -169,7 +179,7 @@ def _prefetch_next_block(
 ) -> None:
     """The tiles that use this block of weights each fetch a share of the next from memory."""
     (turn, sharers), depth = share, product.size.depth
-    width = math.ceil(width / PANEL) * PANEL
+    width = round_up(width, PANEL)
     pace = ceil_div(width, sharers)
     for line in range(0, pace, PANEL):
         at = block + width * depth + (turn * depth + step) * pace + line

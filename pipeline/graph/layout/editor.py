@@ -42,7 +42,9 @@ class Editor:
     def constant(self, array: Array) -> ir.Value:
         name = next(self._names)
         tensor = ir.tensor(np.asarray(array, order="C"), name=name)
-        value = ir.Value(name=name, shape=tensor.shape, type=ir.TensorType(tensor.dtype), const_value=tensor)
+        value = ir.Value(
+            name=name, shape=ir.Shape(array.shape), type=ir.TensorType(tensor.dtype), const_value=tensor
+        )
         self.graph.register_initializer(value)
         return value
 

@@ -18,7 +18,7 @@ def known_shape(value: ir.Value | None) -> Shape | None:
     """None unless the tensor's shape is fixed, and it is neither empty nor huge."""
     if value is None:
         return None
-    declared = value.const_value.shape if value.const_value is not None else value.shape
+    declared = ir.Shape(value.const_value.shape.numpy()) if value.const_value is not None else value.shape
     if declared is None or not declared.is_static():
         return None
     shape = tuple(declared.numpy())
