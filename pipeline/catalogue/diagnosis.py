@@ -49,7 +49,9 @@ def _weigh(tallies: Mapping[str, Tally]) -> Diagnosis:
 
     good, failed = found(_GOOD_TRIALS), found(_FAILED_TRIALS)
     end_of_tuning = max((tally.last_offset for tally in (*good, *failed, *found(_TRIAL_ENDS))), default=0)
-    named, causes, symptoms, harmless = [], [], [], []
+    named: list[Sighting] = []  # By jetship itself, so they go first.
+    causes: list[Sighting] = []
+    symptoms, harmless = [], []
     for entry in ENTRIES:
         own, seen = found([_OWN_CODES[entry.code]]), found(entry.signs)
         if entry.code == "all-trials-failed" and not good:

@@ -27,7 +27,7 @@ def build_twin(source: str, sm: int, reporter: Reporter) -> Path:
 
     def fill(folder: Path) -> None:
         (folder / "twin.cc").write_text(translated)
-        files = ["-iquote", programs.NATIVE / "twin", folder / "twin.cc", "-lgcc", "-o", folder / "twin.so"]
+        files = [f"-iquote{programs.NATIVE}/twin", f"{folder}/twin.cc", "-lgcc", f"-o{folder}/twin.so"]
         complaints = programs.run_compiler(programs.compiler("x86_64", "g++", reporter), [*flags, *files])
         if complaints is not None:
             error = unsupported(_offence(complaints))
