@@ -13,7 +13,11 @@ def jetship(*args, cwd=CHECKOUT, env=None, input=None, timeout=1200):
     done = subprocess.run(
         [sys.executable, "-m", "pipeline", *map(str, args)],
         cwd=cwd,
-        env={**os.environ, "PYTHONPATH": str(CHECKOUT), **(env or {})},
+        env={
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(CHECKOUT), os.getenv("PYTHONPATH")])),
+            **(env or {}),
+        },
         input=input or "",
         capture_output=True,
         text=True,
