@@ -20,11 +20,6 @@ models:
     # Smoke passes when max|out - ref| <= atol + rtol * max|ref|. The default follows the precision.
     # tolerance: {rtol: 1e-2, atol: 0}
 
-  # The same weights on a small picture, since a simulated board computes on this machine's CPU.
-  resnet18-small:
-    path: example://resnet18
-    inputs: {input: [1, 3, 64, 64]}
-
   minilm:
     path: hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx
     inputs:
@@ -38,7 +33,7 @@ targets:
     jetpack: "4.6" # Sets cuda and glibc.
     # A simulated board, to rehearse with. For a real one: user@host[:port], or an ssh_config alias.
     hosts: [sim://nano]
-    models: [resnet18-small] # Default: all of them.
+    models: [resnet18] # Default: all of them.
     # root: ~/jetship                     # The live release is <root>/<model>/current.
     # ssh_config: ssh/config              # As for ssh -F.
     # keep: 5                             # Releases kept on the device.

@@ -53,8 +53,7 @@ def init(
         targets = _ask(run, hosts, ssh_config, Reporter() if stdout else run.reporter)
         if ssh_config:
             targets = {name: keys | {"ssh_config": _from(file, ssh_config)} for name, keys in targets.items()}
-    simulated = not hosts or any(host.kind == "sim" for host in hosts)
-    text = starter_text(targets, _from(file, onnx) if onnx else None, simulated=simulated)
+    text = starter_text(targets, _from(file, onnx) if onnx else None)
     if stdout:
         show(text.rstrip())
         return

@@ -31,33 +31,33 @@ TEMPLATE = """\
 
 models:
 {model}
-    # samples: samples/*.npz        # Smoke-test inputs, keyed by ONNX input name. Default: seeded random.
-    # precision: fp16               # Default: as the model is stored.
+    # samples: samples/*.npz          # Smoke-test inputs, keyed by ONNX input name. Default: seeded random.
+    # precision: fp16                 # Default: as the model is stored.
 
 targets:
 {targets}"""
 EXAMPLE_MODEL = """\
   resnet18:
-    path: example://resnet18        # Yours: a path from this file, or hf://OWNER/REPO/FILE.onnx
-    inputs: {{input: [1, 3, {side}, {side}]}} # Sizes for the axes that the model leaves open."""
+    path: example://resnet18          # Yours: a path from this file, or hf://OWNER/REPO/FILE.onnx
+    inputs: {input: [1, 3, 224, 224]} # Sizes for the axes that the model leaves open."""
 OWN_MODEL = """\
   {name}:
     path: {path}
     # inputs: {{NAME: [1, 3, 224, 224]}} # Sizes for any axes that the model leaves open."""
 
 
-def starter_text(targets: Mapping[str, Keys], onnx: str | None, *, simulated: bool) -> str:
+def starter_text(targets: Mapping[str, Keys], onnx: str | None) -> str:
     if onnx:
         model = OWN_MODEL.format(name=_scalar(_slug(PurePosixPath(onnx).stem) or "model"), path=_scalar(onnx))
     else:
-        model = EXAMPLE_MODEL.format(side=64 if simulated else 224)  # A simulated board is slow.
+        model = EXAMPLE_MODEL
     lines = []
     for name, keys in targets.items():
         lines.append(f"  {name}:")
         for key, value in keys.items():
             text = f"[{', '.join(map(_scalar, value))}]" if isinstance(value, list) else _scalar(value)
             line = f"    {key}: {text}"
-            lines.append(f"{line:<35} # {COMMENTS[key]}" if key in COMMENTS else line)
+            lines.append(f"{line:<37} # {COMMENTS[key]}" if key in COMMENTS else line)
     return TEMPLATE.format(model=model, targets="\n".join(lines) + "\n")
 
 

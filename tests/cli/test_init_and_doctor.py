@@ -35,9 +35,7 @@ from tests.support.standin import gpu_environment
 def test_the_target_written_for_a_device_fits_it(tmp_path, device, name, keys):
     found_name, found = fitting_target(device, Reporter())
     assert (found_name, {key: found[key] for key in keys}) == (name, keys)
-    text = starter_text(
-        {name: found | {"hosts": ["ada@[::1]:22"]}}, "my models/#1: best.onnx", simulated=False
-    )
+    text = starter_text({name: found | {"hosts": ["ada@[::1]:22"]}}, "my models/#1: best.onnx")
     (tmp_path / "targets.yaml").write_text(text)
     target = load_project(tmp_path / "targets.yaml").targets[name]
     assert check_system(target.platform, device) == []
