@@ -20,8 +20,8 @@ typedef struct {
   const char* dtype;    /* NumPy's name: "float32", "int64", "bool". */
   const int64_t* shape; /* Until a run, -1 stands for an output axis that depends on the data. */
   size_t rank;
-  size_t bytes;         /* 0 while an axis is -1. */
-  const void* data;     /* An output's elements after a run; otherwise NULL. */
+  size_t bytes;     /* 0 while an axis is -1. */
+  const void* data; /* An output's elements after a run; otherwise NULL. */
 } jetship_tensor;
 
 /* Loads the release in the folder `release`, such as "/home/me/jetship/resnet18/current".

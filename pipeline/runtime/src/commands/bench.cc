@@ -24,10 +24,12 @@ void bench(const std::string& release, const Options& options, JsonObject& repor
   report.Set("runs", int64_t(is_simulated() ? 0 : runs));
   if (is_simulated()) return;
   // By default, long enough for the clocks to rise.
-  warmup < 0 ? time_repeatedly(with_copies, 3, SIZE_MAX, 300) : time_repeatedly(with_copies, warmup, warmup, 0);
+  warmup < 0 ? time_repeatedly(with_copies, 3, SIZE_MAX, 300)
+             : time_repeatedly(with_copies, warmup, warmup, 0);
   report.Set("load_ms", load_ms);
   report.Set("latency_ms", percentiles(time_repeatedly(with_copies, runs, runs, 0)));
-  report.Set("latency_without_copies_ms", percentiles(time_repeatedly([&] { model.run_in_place(); }, runs, runs, 0)));
+  report.Set("latency_without_copies_ms",
+             percentiles(time_repeatedly([&] { model.run_in_place(); }, runs, runs, 0)));
 }
 
 }  // namespace jetship

@@ -43,7 +43,8 @@ std::string own_release() {
 }
 
 int dispatch(std::vector<std::string> words) {
-  if (!words.empty() && (words.back() == "--help" || words.back() == "-h")) return std::fputs(kUsage, stdout) < 0;
+  if (!words.empty() && (words.back() == "--help" || words.back() == "-h"))
+    return std::fputs(kUsage, stdout) < 0;
   if (words.empty()) return std::fputs(kUsage, stderr), 2;
   const Command* command = &kInfer;
   for (const Command& candidate : kReportingCommands) {

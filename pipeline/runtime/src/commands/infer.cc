@@ -24,15 +24,18 @@ std::vector<std::string> input_paths(const Manifest& manifest, const std::vector
   for (const std::string& pair : given) {
     const TensorSpec* meant = nullptr;
     for (const TensorSpec& input : inputs) {
-      if (pair.starts_with(input.name + "=") && (!meant || input.name.size() > meant->name.size())) meant = &input;
+      if (pair.starts_with(input.name + "=") && (!meant || input.name.size() > meant->name.size()))
+        meant = &input;
     }
-    if (!meant) fail("bad-input", "--input ", pair, " is not NAME=FILE for an input; ", list_inputs(manifest));
+    if (!meant)
+      fail("bad-input", "--input ", pair, " is not NAME=FILE for an input; ", list_inputs(manifest));
     std::string& path = paths[meant - inputs.data()];
     if (!path.empty()) fail("bad-input", "input '", meant->name, "' is given more than once");
     path = pair.substr(meant->name.size() + 1);
   }
   for (size_t i = 0; i < paths.size(); ++i) {
-    if (paths[i].empty()) fail("bad-input", "--input ", inputs[i].name, "=FILE is missing; ", list_inputs(manifest));
+    if (paths[i].empty())
+      fail("bad-input", "--input ", inputs[i].name, "=FILE is missing; ", list_inputs(manifest));
   }
   return paths;
 }

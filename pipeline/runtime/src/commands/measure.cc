@@ -29,19 +29,22 @@ class Measurer {
   void measure_case(const Json& workload) {
     Device::Scope scope(device_);
     std::vector<TensorSpec> arguments;
-    for (const Json& argument : workload["arguments"].items()) arguments.push_back(TensorSpec::parse(argument));
+    for (const Json& argument : workload["arguments"].items())
+      arguments.push_back(TensorSpec::parse(argument));
     std::string name = workload["function"].as<std::string>();
     std::optional<TestBench> bench;
     Array expected;
     with_function(workload["reference"].as<std::string>(), name, [&](const ffi::Function& function) {
       bench.emplace(device_, arguments, workload["weight_copies"].as<int>());
       expected = bench->output_of(function);
-      if (warm_up_ms_ > 0) time_repeatedly([&] { bench->time_us(function, budget_ms_); }, 1, SIZE_MAX, warm_up_ms_);
+      if (warm_up_ms_ > 0)
+        time_repeatedly([&] { bench->time_us(function, budget_ms_); }, 1, SIZE_MAX, warm_up_ms_);
       warm_up_ms_ = 0;
     });
     for (const std::string& library : workload["libraries"].list<std::string>()) {
       with_function(library, name, [&](const ffi::Function& function) {
-        Comparison comparison = compare(bench->output_of(function), expected, {workload["rtol"].as<double>(), 0});
+        Comparison comparison =
+            compare(bench->output_of(function), expected, {workload["rtol"].as<double>(), 0});
         if (comparison.problem.empty()) {
           print_line({{"library", library}, {"microseconds", bench->time_us(function, budget_ms_)}});
         } else {

@@ -79,12 +79,14 @@ void profile(const std::string& release, const Options& options, JsonObject& rep
   Device::Scope scope(model.device);
   Costs costs = model.device.gpu() ? profile_gpu(model) : profile_cpu(model, runs);
   std::vector<std::pair<std::string, Cost>> rows(costs.begin(), costs.end());
-  std::stable_sort(rows.begin(), rows.end(), [](auto& a, auto& b) { return a.second.total_ms > b.second.total_ms; });
+  std::stable_sort(rows.begin(), rows.end(),
+                   [](auto& a, auto& b) { return a.second.total_ms > b.second.total_ms; });
   JsonArray kernels;
   for (const auto& [name, cost] : rows) {
     JsonArray nodes;
     if (model.manifest.nodes_of_function.contains(cost.function)) {
-      for (const std::string& node : model.manifest.nodes_of_function.at(cost.function)) nodes.push_back(node);
+      for (const std::string& node : model.manifest.nodes_of_function.at(cost.function))
+        nodes.push_back(node);
     }
     kernels.push_back(JsonObject{{"name", name},
                                  {"function", cost.function},

@@ -36,7 +36,8 @@ void check_samples(Model& model, JsonObject& report) {
       Comparison comparison = compare(outputs[i], reference, manifest.tolerance);
       if (std::isfinite(comparison.max_abs_error)) largest = std::max(largest, comparison.max_abs_error);
       if (comparison.problem.empty()) continue;
-      problems += text(problems.empty() ? "" : "; ", "output '", manifest.outputs[i].name, "' ", comparison.problem);
+      problems +=
+          text(problems.empty() ? "" : "; ", "output '", manifest.outputs[i].name, "' ", comparison.problem);
     }
     report.Set("max_abs_error", largest);
     if (!problems.empty()) fail("wrong-output", "on sample ", sample, ", ", problems);
@@ -56,8 +57,9 @@ void smoke(const std::string& release, const Options& options, JsonObject& repor
   if (manifest.uses_gpu) keep_compiled_ptx(manifest.folder);
   std::optional<Model> model;
   {
-    Deadline deadline = time_limit(
-        report, load_seconds, manifest.uses_gpu ? "loading the model and compiling its PTX" : "loading the model");
+    Deadline deadline =
+        time_limit(report, load_seconds,
+                   manifest.uses_gpu ? "loading the model and compiling its PTX" : "loading the model");
     model.emplace(manifest, options.threads());
     require_memory(*model);
     model->load();

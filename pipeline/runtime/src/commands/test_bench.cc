@@ -57,8 +57,8 @@ void TestBench::copy_weights(const ffi::Tensor& original, int copies) {
   size_t bytes = ffi::GetDataSize(original), stride = (bytes + 255) / 256 * 256;
   ffi::Tensor whole = device_.allocate({"", "uint8", {int64_t(stride * copies)}});
   for (int copy = 0; copy < copies; ++copy) {
-    weights_.push_back(
-        ffi::Tensor::FromNDAlloc(Slice{whole, copy * stride}, original.shape(), original.dtype(), device_.id()));
+    weights_.push_back(ffi::Tensor::FromNDAlloc(Slice{whole, copy * stride}, original.shape(),
+                                                original.dtype(), device_.id()));
     if (Gpu* gpu = device_.gpu()) {
       gpu->copy(weights_.back().data_ptr(), original.data_ptr(), bytes);
     } else {

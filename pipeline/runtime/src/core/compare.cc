@@ -28,9 +28,8 @@ Comparison compare(const Array& output, const Array& reference, Tolerance tolera
     double ours = read_element(type, got, i), theirs = read_element(type, wanted, i);
     bool finite = std::isfinite(ours) && std::isfinite(theirs);
     // Integers go by their bytes, since a double cannot tell large ones apart.
-    bool agrees = type.kind != 'f'
-                      ? std::memcmp(got + i * type.size, wanted + i * type.size, type.size) == 0
-                      : finite || ours == theirs || (std::isnan(ours) && std::isnan(theirs));
+    bool agrees = type.kind != 'f' ? std::memcmp(got + i * type.size, wanted + i * type.size, type.size) == 0
+                                   : finite || ours == theirs || (std::isnan(ours) && std::isnan(theirs));
     if (!agrees && unequal++ == 0) first_unequal = i;
     if (!finite) continue;
     largest = std::max(largest, std::abs(theirs));

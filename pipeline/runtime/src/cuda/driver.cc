@@ -8,8 +8,11 @@ static const char* code_of(CuResult result) {
   switch (result) {
     case 2: return "out-of-memory";
     case 34: return "no-driver";  // The toolkit's stub library.
-    case 35: case 803: case 804: return "driver-too-old";
-    case 100: case 101: return "no-device";
+    case 35:
+    case 803:
+    case 804: return "driver-too-old";
+    case 100:
+    case 101: return "no-device";
     case 209: return "no-binary-for-gpu";
     case 218: return "invalid-ptx";
     case 222: return "unsupported-ptx";

@@ -26,41 +26,41 @@ enum DeviceAttribute {
 
 enum FunctionAttribute { kMaxThreads = 0, kStaticShared = 1, kRegisters = 4, kMaxDynamicShared = 8 };
 
-#define JETSHIP_REQUIRED_CALLS(X)                                                                  \
-  X(cuInit, unsigned)                                                                              \
-  X(cuDriverGetVersion, int*)                                                                      \
-  X(cuGetErrorName, CuResult, const char**)                                                        \
-  X(cuDeviceGet, int*, int)                                                                        \
-  X(cuDeviceGetName, char*, int, int)                                                              \
-  X(cuDeviceGetAttribute, int*, int, int)                                                          \
-  X(cuDeviceTotalMem_v2, size_t*, int)                                                             \
-  X(cuDevicePrimaryCtxRetain, CuHandle*, int)                                                      \
-  X(cuDevicePrimaryCtxRelease, int)                                                                \
-  X(cuCtxPushCurrent_v2, CuHandle)                                                                 \
-  X(cuCtxPopCurrent_v2, CuHandle*)                                                                 \
-  X(cuMemGetInfo_v2, size_t*, size_t*)                                                             \
-  X(cuMemAlloc_v2, CuPointer*, size_t)                                                             \
-  X(cuMemFree_v2, CuPointer)                                                                       \
-  X(cuMemcpyHtoDAsync_v2, CuPointer, const void*, size_t, CuHandle)                                \
-  X(cuMemcpyDtoHAsync_v2, void*, CuPointer, size_t, CuHandle)                                      \
-  X(cuMemcpyDtoDAsync_v2, CuPointer, CuPointer, size_t, CuHandle)                                  \
-  X(cuStreamCreate, CuHandle*, unsigned)                                                           \
-  X(cuStreamDestroy_v2, CuHandle)                                                                  \
-  X(cuStreamSynchronize, CuHandle)                                                                 \
-  X(cuModuleLoadDataEx, CuHandle*, const void*, unsigned, int*, void**)                            \
-  X(cuModuleUnload, CuHandle)                                                                      \
-  X(cuModuleGetFunction, CuHandle*, CuHandle, const char*)                                         \
-  X(cuFuncGetAttribute, int*, int, CuHandle)                                                       \
-  X(cuFuncSetAttribute, CuHandle, int, int)                                                        \
+#define JETSHIP_REQUIRED_CALLS(X)                                                                   \
+  X(cuInit, unsigned)                                                                               \
+  X(cuDriverGetVersion, int*)                                                                       \
+  X(cuGetErrorName, CuResult, const char**)                                                         \
+  X(cuDeviceGet, int*, int)                                                                         \
+  X(cuDeviceGetName, char*, int, int)                                                               \
+  X(cuDeviceGetAttribute, int*, int, int)                                                           \
+  X(cuDeviceTotalMem_v2, size_t*, int)                                                              \
+  X(cuDevicePrimaryCtxRetain, CuHandle*, int)                                                       \
+  X(cuDevicePrimaryCtxRelease, int)                                                                 \
+  X(cuCtxPushCurrent_v2, CuHandle)                                                                  \
+  X(cuCtxPopCurrent_v2, CuHandle*)                                                                  \
+  X(cuMemGetInfo_v2, size_t*, size_t*)                                                              \
+  X(cuMemAlloc_v2, CuPointer*, size_t)                                                              \
+  X(cuMemFree_v2, CuPointer)                                                                        \
+  X(cuMemcpyHtoDAsync_v2, CuPointer, const void*, size_t, CuHandle)                                 \
+  X(cuMemcpyDtoHAsync_v2, void*, CuPointer, size_t, CuHandle)                                       \
+  X(cuMemcpyDtoDAsync_v2, CuPointer, CuPointer, size_t, CuHandle)                                   \
+  X(cuStreamCreate, CuHandle*, unsigned)                                                            \
+  X(cuStreamDestroy_v2, CuHandle)                                                                   \
+  X(cuStreamSynchronize, CuHandle)                                                                  \
+  X(cuModuleLoadDataEx, CuHandle*, const void*, unsigned, int*, void**)                             \
+  X(cuModuleUnload, CuHandle)                                                                       \
+  X(cuModuleGetFunction, CuHandle*, CuHandle, const char*)                                          \
+  X(cuFuncGetAttribute, int*, int, CuHandle)                                                        \
+  X(cuFuncSetAttribute, CuHandle, int, int)                                                         \
   X(cuLaunchKernel, CuHandle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     CuHandle, void**, void**)
 
-#define JETSHIP_GRAPH_CALLS(X)                                          \
-  X(cuStreamBeginCapture_v2, CuHandle, int)                             \
-  X(cuStreamEndCapture, CuHandle, CuHandle*)                            \
-  X(cuGraphInstantiate, CuHandle*, CuHandle, CuHandle*, char*, size_t)  \
-  X(cuGraphLaunch, CuHandle, CuHandle)                                  \
-  X(cuGraphDestroy, CuHandle)                                           \
+#define JETSHIP_GRAPH_CALLS(X)                                         \
+  X(cuStreamBeginCapture_v2, CuHandle, int)                            \
+  X(cuStreamEndCapture, CuHandle, CuHandle*)                           \
+  X(cuGraphInstantiate, CuHandle*, CuHandle, CuHandle*, char*, size_t) \
+  X(cuGraphLaunch, CuHandle, CuHandle)                                 \
+  X(cuGraphDestroy, CuHandle)                                          \
   X(cuGraphExecDestroy, CuHandle)
 
 #define JETSHIP_EVENT_CALLS(X)                      \

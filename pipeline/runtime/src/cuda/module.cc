@@ -39,8 +39,9 @@ struct LoadedImage {
     void* values[] = {log, reinterpret_cast<void*>(sizeof log - 1)};
     if (CuResult result = driver().cuModuleLoadDataEx(&handle, image.c_str(), 2, options, values)) {
       int device = Gpu::current().device;
-      fail_in_driver(result, text("loading the kernels on an sm_", driver().attribute(kCapabilityMajor, device),
-                                  driver().attribute(kCapabilityMinor, device), " GPU", *log ? ": " : "", log));
+      fail_in_driver(result,
+                     text("loading the kernels on an sm_", driver().attribute(kCapabilityMajor, device),
+                          driver().attribute(kCapabilityMinor, device), " GPU", *log ? ": " : "", log));
     }
   }
   ~LoadedImage() { driver().cuModuleUnload(handle); }

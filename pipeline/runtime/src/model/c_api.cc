@@ -11,8 +11,8 @@ struct jetship_model {
   static std::vector<jetship_tensor> describe_all(const std::vector<jetship::TensorSpec>& specs) {
     std::vector<jetship_tensor> tensors;
     for (const jetship::TensorSpec& spec : specs) {
-      tensors.push_back(
-          {spec.name.c_str(), spec.dtype.c_str(), spec.shape.data(), spec.shape.size(), spec.bytes(), nullptr});
+      tensors.push_back({spec.name.c_str(), spec.dtype.c_str(), spec.shape.data(), spec.shape.size(),
+                         spec.bytes(), nullptr});
     }
     return tensors;
   }
@@ -24,8 +24,8 @@ struct jetship_model {
     for (size_t i = 0; i < count; ++i) {
       const jetship::TensorSpec& spec = model.manifest.inputs[i];
       if (bytes[i] != inputs[i].bytes) {
-        fail("bad-input", "input '", spec.name, "' is ", jetship::describe(spec.dtype, spec.shape), ", which is ",
-             inputs[i].bytes, " bytes, not ", bytes[i]);
+        fail("bad-input", "input '", spec.name, "' is ", jetship::describe(spec.dtype, spec.shape),
+             ", which is ", inputs[i].bytes, " bytes, not ", bytes[i]);
       }
       if (bytes[i] && !data[i]) fail("bad-input", "input '", spec.name, "' is NULL");
     }

@@ -20,7 +20,8 @@ void join_tvm() {
   }
   auto device_api = [] { return static_cast<void*>(cuda_device_api()); };
   ffi::Function::SetGlobal("device_api.cuda", ffi::Function::FromTyped(device_api), true);
-  ffi::Function::SetGlobal("ffi.Module.load_from_bytes.cuda", ffi::Function::FromTyped(load_cuda_module), true);
+  ffi::Function::SetGlobal("ffi.Module.load_from_bytes.cuda", ffi::Function::FromTyped(load_cuda_module),
+                           true);
 }
 
 // Compiled code keeps its kernels in global variables, and the loader shares a file between all who

@@ -27,7 +27,8 @@ static void parse_manifest(const Json& json, Manifest& manifest) {
   manifest.uses_gpu = !json["platform"]["gpu"].null();
   for (const Json& item : json["inputs"].items()) manifest.inputs.push_back(TensorSpec::parse(item));
   for (const Json& item : json["outputs"].items()) manifest.outputs.push_back(TensorSpec::parse(item));
-  for (const Json& item : json["weights"].items()) manifest.weights.push_back(TensorSpec::parse(item, "file"));
+  for (const Json& item : json["weights"].items())
+    manifest.weights.push_back(TensorSpec::parse(item, "file"));
   for (const Json& item : json["samples"].items()) {
     Sample sample{item["inputs"].list<std::string>(), item["expected"].list<std::string>()};
     if (sample.inputs.size() != manifest.inputs.size() || sample.expected.size() != manifest.outputs.size()) {

@@ -43,8 +43,8 @@ ffi::Tensor Model::load_weight(const TensorSpec& weight) {
     done = file.read(into, bytes);
   }
   if (char extra; done < bytes || file.read(&extra, 1)) {
-    fail("bad-release", path, " does not hold the ", bytes, " bytes of ", describe(weight.dtype, weight.shape),
-         "; deploy again to mend it");
+    fail("bad-release", path, " does not hold the ", bytes, " bytes of ",
+         describe(weight.dtype, weight.shape), "; deploy again to mend it");
   }
   return tensor;
 }
@@ -97,9 +97,11 @@ const std::vector<Array>& Model::run(const std::vector<const void*>& inputs) {
   Device::Scope scope(device);
   for (size_t i = 0; i < inputs.size(); ++i) device.write(loaded_->inputs.at(i), inputs[i]);
   ffi::Any result = enqueue();
-  auto values = result.as<ffi::ArrayObj>() ? result.cast<ffi::Array<ffi::Any>>() : ffi::Array<ffi::Any>{result};
+  auto values =
+      result.as<ffi::ArrayObj>() ? result.cast<ffi::Array<ffi::Any>>() : ffi::Array<ffi::Any>{result};
   if (values.size() != outputs_.size()) {
-    fail("bad-release", "the model gave ", values.size(), " outputs, and its manifest lists ", outputs_.size());
+    fail("bad-release", "the model gave ", values.size(), " outputs, and its manifest lists ",
+         outputs_.size());
   }
   for (size_t i = 0; i < outputs_.size(); ++i) read_output(values[i], outputs_[i]);
   device.synchronize();
