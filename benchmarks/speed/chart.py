@@ -33,10 +33,10 @@ def chart(rows: Sequence[Row], peer: str) -> str:
 
 
 def _bar(y: int, name: str, ratio: float) -> list[str]:
-    length = round(min(ratio, _LONGEST) * _UNIT)
+    length, colour = round(min(ratio, _LONGEST) * _UNIT), _COLOURS.get(name, _PEER_COLOUR)
     parts = [
         _text(_LEFT - 8, y + 12, name, 'text-anchor="end"'),
-        f'<rect x="{_LEFT}" y="{y + 1}" width="{length}" height="14" fill="{_COLOURS.get(name, _PEER_COLOUR)}"/>',
+        f'<rect x="{_LEFT}" y="{y + 1}" width="{length}" height="14" fill="{colour}"/>',
         _text(_LEFT + length + 6, y + 12, f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}"),
     ]
     if ratio > _LONGEST:

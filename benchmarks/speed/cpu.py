@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import os
 import re
+import shlex
 import tarfile
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -42,6 +43,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--records", type=Path, help="tuning records to use and to add to")
     parser.add_argument("--no-stock", action="store_true", help="leave out stock TVM, which takes minutes")
     parser.add_argument("--publish", action="store_true", help="write the results into docs/")
+    parser.add_argument("--hardware", help="how the docs describe this machine")
     options = parser.parse_args(argv)
     os.environ["JETSHIP_THREADS"] = os.environ["TVM_NUM_THREADS"] = str(options.threads)
 
@@ -50,8 +52,8 @@ def main(argv: Sequence[str]) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             rows.append(_measure(name, options, Path(scratch)))
         print(f"{TITLES[name]} is measured", flush=True)
-    hardware = f"{options.threads} of the cores of an {_processor()}"
-    results = Results("cpu", hardware, " ".join((parser.prog, *argv)), PEER, tuple(rows))
+    hardware = options.hardware or f"{_processor()}, {options.threads} threads"
+    results = Results("cpu", hardware, f"{parser.prog} {shlex.join(argv)}", PEER, tuple(rows))
     print(table(results))
     if options.publish:
         publish(results)
