@@ -32,7 +32,7 @@ def pretrained(kind: str, repository: str) -> Callable[[], Any]:
     def make() -> Any:
         import transformers
 
-        return getattr(transformers, kind).from_pretrained(repository, return_dict=False)
+        return getattr(transformers, kind).from_pretrained(repository)
 
     return make
 

@@ -10,7 +10,7 @@ from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from pipeline.compiler.importer import elementwise, moves, reductions, selection, sequential
-from pipeline.compiler.importer.site import Converter, Site, dtype_of, shape_of
+from pipeline.compiler.importer.site import Converter, Site, constant, dtype_of, shape_of
 from pipeline.errors import InputError
 from pipeline.graph.operators import MOVES, OPERATORS
 from pipeline.hardware import Platform
@@ -37,7 +37,7 @@ def import_graph(
         for index, info in enumerate(graph.input)
     ]
     values = {info.name: parameter for info, parameter in zip(graph.input, parameters, strict=True)}
-    values |= {tensor.name: relax.const(numpy_helper.to_array(tensor).copy()) for tensor in graph.initializer}
+    values |= {tensor.name: constant(numpy_helper.to_array(tensor)) for tensor in graph.initializer}
     origins: dict[str, list[str]] = {}
     with builder.function("main", params=parameters):
         with builder.dataflow():

@@ -9,7 +9,7 @@ import numpy as np
 from tvm import relax, te, tirx
 
 from pipeline.compiler.importer.elementwise import each_element, is_float, number
-from pipeline.compiler.importer.site import Converter, Expr, Site, contents, dtype_of, long, shape_of
+from pipeline.compiler.importer.site import Converter, Expr, Site, constant, contents, dtype_of, long, shape_of
 
 _COMBINE: dict[str, Callable[[Expr, Expr], Expr]] = {
     "sum": tirx.Add,
@@ -126,7 +126,7 @@ def average_pool(site: Site, x: Expr, *, count_include_pad: int = 0, **options: 
         read = np.arange(places)[:, None] * options["strides"][axis] + taps - before
         counted = read < size + after if count_include_pad else (read >= 0) & (read < size)
         counts = np.multiply.outer(counts, np.maximum(counted.sum(axis=1), 1).astype(counts.dtype))
-    return site.emit(relax.op.divide(_pool(site, "sum", x, options), relax.const(counts)))
+    return site.emit(relax.op.divide(_pool(site, "sum", x, options), constant(counts)))
 
 
 def conv(site: Site, x: Expr, weights: Expr, bias: Expr = None, *, group: int = 1, **options: Any) -> Expr:

@@ -89,8 +89,13 @@ def shape_of(value: Expr) -> list[Any]:
     return [int(size) if isinstance(size, tirx.IntImm) else size for size in value.ty.shape.values]
 
 
-def contents(constant: Expr) -> list[int]:
-    return [int(item) for item in constant.value.numpy().ravel()]
+def constant(array: Any) -> Expr:
+    """Left to itself, TVM narrows 64-bit types."""
+    return relax.const(array.copy(), array.dtype.name)
+
+
+def contents(value: Expr) -> list[int]:
+    return [int(item) for item in value.value.numpy().ravel()]
 
 
 def long(value: Expr) -> Expr:
