@@ -21,8 +21,8 @@ _PARALLEL_DOWNLOADS = 4
 
 
 def layer_prefix(layer: Layer) -> Path:
-    """Where the layer is, once installed."""
-    return cache_path("layers", layer.key)
+    """Where the layer is, once installed. Resolved, since GCC resolves links before it hides a path."""
+    return cache_path("layers", layer.key).resolve()
 
 
 def image_prefix(layer: Layer) -> Path:
