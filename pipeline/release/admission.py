@@ -33,10 +33,10 @@ def target_for_bundle(bundle: Bundle, target: Target, reporter: Reporter) -> Tar
     if manifest.platform != target.platform:
         # What is really in the bundle tells the cause best.
         from pipeline.checks.finding import enforce
-        from pipeline.checks.inspect import inspect_bundle
         from pipeline.checks.target import check_target
+        from pipeline.release.inspection import facts_of
 
-        enforce(check_target(inspect_bundle(manifest, bundle.read, bundle.files), target.platform), reporter)
+        enforce(check_target(facts_of(bundle), target.platform), reporter)
         if manifest.target != target.name:
             raise RefusedError(
                 "wrong-target",

@@ -68,11 +68,11 @@ def _check_fit(transport: Transport, bundle: Bundle, target: Target, room: int, 
     # Imported here, since a deploy that changes nothing should not pay for them.
     from pipeline.checks.device import check_device
     from pipeline.checks.finding import enforce
-    from pipeline.checks.inspect import inspect_bundle
     from pipeline.checks.target import check_target
     from pipeline.device.probe import probe
+    from pipeline.release.inspection import facts_of
 
-    facts = inspect_bundle(bundle.manifest, bundle.read, bundle.files)
+    facts = facts_of(bundle)
     enforce(check_target(facts, target.platform), reporter)
     asks_driver = bundle.manifest.platform.gpu is not None and "probe" in bundle.files
     device = probe(transport, target.root, bundle.read("probe") if asks_driver else None)
