@@ -1,4 +1,4 @@
-"""python -m benchmarks.fleet: jetship and the Ansible role on one fleet of containers, some of them faulty."""
+"""python -m benchmarks.fleet: jetship and the Ansible role on one fleet of containers, three faulty."""
 
 import argparse
 import json
@@ -14,11 +14,12 @@ from pathlib import Path
 import onnx
 from onnx import numpy_helper
 
-from benchmarks.releases.models import build_for_cpu
 from pipeline.bundle.read import Bundle
-from pipeline.config.types import Model
+from pipeline.config.platforms import resolve_platform
+from pipeline.config.types import Model, Target
 from pipeline.model.load import load_model
 from pipeline.progress import Reporter
+from pipeline.release.build import build
 from pipeline.toolchain.engine import connect_engine
 from tests.support.ansible import run_playbook
 from tests.support.containers import CODES, HEALTH_CHECK, ROOT, ContainerFleet, Fault, running_fleet
@@ -27,6 +28,10 @@ RESNET18 = Model("net", "example://resnet18", {"input": (1, 3, 224, 224)})
 BATCH = 10
 
 Faults = Mapping[str, Fault]
+
+
+def build_for_cpu(model: Model) -> Bundle:
+    return build(Target("cpu", resolve_platform(mcpu="native"), (model,)), model, "native", Reporter()).bundle
 
 
 def retrained(model: Model, folder: Path) -> Model:
@@ -43,6 +48,7 @@ def retrained(model: Model, folder: Path) -> Model:
 def by_jetship(fleet: ContainerFleet, bundle: Bundle, faults: Faults) -> None:
     hosts = list(fleet.containers)
     target = {"hosts": hosts, "ssh_config": "ssh_config", "root": ROOT, "health_check": HEALTH_CHECK}
+    target["mcpu"] = "native"
     targets, report = fleet.folder / "targets.yaml", fleet.folder / "report.json"
     targets.write_text(json.dumps({"models": {"net": {"path": RESNET18.path}}, "targets": {"cpu": target}}))
     flags = {"file": targets, "report": report, "bundle": bundle.path, "parallel": BATCH, "max-failures": 3}

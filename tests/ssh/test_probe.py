@@ -49,7 +49,7 @@ def test_a_jetson():
         "machine": "aarch64",
         "glibc": "ldd (Ubuntu GLIBC 2.27-3ubuntu1.6) 2.27\nCopyright",
         "cpu": "processor\t: 0\nmodel name\t: ARMv8 Processor rev 1 (v8l)\nFeatures\t: fp asimd aes",
-        "disk": "Filesystem 1024-blocks Used Available Capacity Mounted on\nmy disk 900 500 400 56% /a 1 2% b",
+        "disk": "Filesystem 1024-blocks Used Available Capacity Mounted\nmy disk 900 500 400 56% /a 1 2% b",
         "memory": "MemFree: 1 kB\nMemAvailable:   2048 kB",
         "l4t": "# R32 (release), REVISION: 7.4, GCID: 33514132, BOARD: t210ref",
         "board": "NVIDIA Jetson Nano Developer Kit\0",

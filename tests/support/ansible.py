@@ -15,6 +15,7 @@ def run_playbook(
     ssh_config: Path, hosts: Sequence[str], variables: Mapping[str, object], *flags: str
 ) -> "subprocess.CompletedProcess[str]":
     """Ansible keeps its own files beside `ssh_config`."""
+    program = Path(sys.executable).with_name("ansible-playbook")
     settings = {
         "ANSIBLE_HOME": str(ssh_config.parent / "ansible"),
         "ANSIBLE_SSH_ARGS": f"-F {ssh_config} -o ControlMaster=auto -o ControlPersist=5s",
@@ -23,8 +24,15 @@ def run_playbook(
     }
     with tempfile.TemporaryDirectory() as sockets:  # The path of a socket must be short.
         return subprocess.run(
-            [Path(sys.executable).with_name("ansible-playbook"), PLAYBOOK, "-i", f"{','.join(hosts)},"]
-            + ["-e", json.dumps(variables, default=str), *flags],
+            [
+                program,
+                PLAYBOOK,
+                "-i",
+                f"{','.join(hosts)},",
+                "-e",
+                json.dumps(variables, default=str),
+                *flags,
+            ],
             env={**os.environ, **settings, "ANSIBLE_SSH_CONTROL_PATH_DIR": sockets},
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -36,7 +36,10 @@ USER = "fleet"
 ROOT = "/data/jetship"
 HEALTH_CHECK = "test ! -e /unhealthy"
 
-_UTILITIES = ["awk", "cat", "chmod", "cp", "cut", "dd", "df", "dirname", "du", "env", "find", "flock", "getconf", "grep", "head", "id", "ln", "ls", "mkdir", "mktemp", "mv", "od", "readlink", "rm", "rmdir", "sed", "sh", "sha256sum", "sleep", "sort", "stat", "sync", "tail", "tar", "timeout", "touch", "tr", "uname", "wc", "xargs"]
+_UTILITIES = (
+    "awk cat chmod cp cut dd df dirname du env find flock getconf grep head id ln ls mkdir mktemp mv od "
+    "openssl readlink rm rmdir sed sh sha256sum sleep sort stat sync tail tar timeout touch tr uname wc xargs"
+)
 _LIBRARIES = ("libstdc++.so.6", "libgcc_s.so.1", "libdl.so.2", "libpthread.so.0", "librt.so.1")
 _PINNED_SSHD = (
     "/opt/openssh/bin/sshd -oSshdSessionPath=/opt/openssh/libexec/sshd-session "
@@ -99,7 +102,7 @@ def running_fleet(
     sshd: str | None = None,
     files: Mapping[str, Path | str] | None = None,
 ) -> Iterator[ContainerFleet]:
-    """Hosts board-0, board-1 and so on. `sshd` is another server's command line, and `files` adds to the image."""
+    """Hosts board-0, board-1 and so on. `sshd` starts another server, and `files` adds to the image."""
     openssh = layer("openssh", Reporter())
     folder.mkdir(parents=True, exist_ok=True)
     for key in ("host_key", "client_key"):
@@ -132,7 +135,7 @@ def _in_parallel(
 
 
 def _root_files(openssh: Path, keys: Path) -> dict[str, Path | str]:
-    utilities = {f"/bin/{name}": Path(shutil.which(name) or name) for name in _UTILITIES}
+    utilities = {f"/bin/{name}": Path(shutil.which(name) or name) for name in _UTILITIES.split()}
     loaded = with_libraries(*utilities.values(), openssh / "bin/sshd")
     loaded = {path: file for path, file in loaded.items() if not file.is_relative_to(openssh)}
     system = next(file.parent for file in loaded.values() if file.name == "libc.so.6")
