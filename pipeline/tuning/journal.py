@@ -13,6 +13,7 @@ from pipeline.toolchain.pins import digest
 from pipeline.toolchain.sources import source_digest
 
 _FORMAT = 1
+_RULES = ("compiler/cpu", "compiler/gpu", "compiler/emit.py", "compiler/epilogue.py")
 _Line = tuple[str, Attempt]
 
 
@@ -23,7 +24,7 @@ class Journal:
     @classmethod
     def of(cls, *conditions: object) -> "Journal":
         """Timings carry over only while `conditions` and the schedule rules stay the same."""
-        return cls(cache_path("tuning", f"{digest(_FORMAT, conditions, source_digest('compiler'))}.jsonl"))
+        return cls(cache_path("tuning", f"{digest(_FORMAT, conditions, source_digest(*_RULES))}.jsonl"))
 
     def read(self) -> dict[str, list[Attempt]]:
         attempts: dict[str, list[Attempt]] = defaultdict(list)

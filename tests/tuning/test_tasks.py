@@ -144,7 +144,7 @@ def test_candidates_for_a_nano_are_built_in_its_docker_image(docker_engine):
 @pytest.mark.gpu
 def test_tune_and_nsight_compute_on_a_real_gpu(tmp_path):
     write_project(tmp_path, rows=200, **real_gpu_keys())
-    said = succeeds(*TUNE, "--minutes", "0.1", cwd=tmp_path)
+    said = succeeds(*TUNE, "--minutes", "0.5", "--trials", "60", cwd=tmp_path)
     print(said)
     assert int(re.search(r"(\d+) valid measurements", said)[1]) > 1 and "failed: none" in said
     succeeds("deploy", *TUNE[1:], cwd=tmp_path)
