@@ -49,6 +49,9 @@ def upgrade(
         full, axis = shape(inputs[0]), attributes.get("axis", 1)
         rows = g.Reshape(inputs[0], [*full[:axis], math.prod(full[axis:])])
         return [g.Reshape(g.apply(op_type, [rows], {"axis": -1})[0], full)]
+    if op_type == "HammingWindow" and opset < 29:  # Its coefficients were 25/46 and 21/46.
+        hann = g.HannWindow(inputs[0], **attributes)
+        return [g.Add(g.Mul(hann, 42 / 46), 4 / 46)]
     if op_type == "Upsample" or (op_type == "Resize" and opset < 11):
         scales = np.array(attributes.pop("scales"), "float32") if "scales" in attributes else inputs[1]
         op_type, inputs = "Resize", [inputs[0], None, scales]

@@ -43,7 +43,7 @@ def comparable(site: Site, x: Expr) -> Expr:
 
 
 def library_call(name: str, *arguments: Expr) -> Expr:
-    """The C library's function, which CUDA has too. On a CPU, TVM would use a rough series."""
+    """The C library's function, which CUDA has too. On a CPU, a rougher series would stand in."""
     dtype = str(arguments[0].ty.dtype)
     return tirx.call_pure_extern(dtype, name + "f" * (dtype == "float32"), *arguments)
 
@@ -135,7 +135,7 @@ def _sign(x: Expr) -> Expr:
     )
 
 
-_FROM_THE_LIBRARY = ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh", "Tan")
+_FROM_THE_LIBRARY = ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Erf", "Sinh", "Tan")
 
 CONVERTERS: dict[str, Converter] = {
     **{name: _elementwise(partial(library_call, name.lower())) for name in _FROM_THE_LIBRARY},
