@@ -22,7 +22,7 @@ from invoke.tasks import Task
 
 from pipeline.cli.flags import REPEATABLE, SHARED_HELP, Invocation
 from pipeline.cli.logfile import LogFile
-from pipeline.cli.output import silence
+from pipeline.cli.output import replace_closed_streams, silence
 from pipeline.cli.terminal import PlainReporter
 from pipeline.errors import BuildError, JetshipError, UsageError
 from pipeline.progress import Reporter
@@ -89,6 +89,7 @@ def _execute(body: Body, dry: bool, shared: dict[str, Any], own: dict[str, Any])
     # Invoke turns bytecode off, which would have every run compile TVM's and ONNX's sources anew.
     sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
     atexit.register(gc.freeze)  # Collecting garbage on the way out only keeps the user waiting.
+    replace_closed_streams()
     log_file = LogFile(body.__name__, enabled=not dry)
     reporter = _reporter(log_file)
     invocation = Invocation(reporter, dry, **shared)

@@ -44,6 +44,10 @@ def init(
     if os.path.lexists(file) and not stdout:
         cure = "Give another --file, or --stdout to see the text and copy what you need."
         raise UsageError("file-exists", f"{file} is already there, and init replaces nothing.", cure)
+    if not f"{onnx}{ssh_config}".isprintable():
+        raise UsageError(
+            "usage", "A file's name is not UTF-8 text, or holds a line break.", "Rename the file."
+        )
     if run.dry:
         asking = f", from what {', '.join(host.spec for host in hosts)} reports" if hosts else ""
         show(f"Would write {file}{asking}.")

@@ -11,7 +11,7 @@ from invoke.program import Program
 
 from pipeline.cli import tasks
 from pipeline.cli.flags import REPEATABLE
-from pipeline.cli.output import silence
+from pipeline.cli.output import replace_closed_streams, silence
 from pipeline.config.problem import suggest
 
 # Invoke's other flags steer shell commands, of which these tasks run none.
@@ -76,6 +76,7 @@ class Jetship(Program):
 
 
 def main() -> None:
+    replace_closed_streams()
     namespace = Collection(*(getattr(tasks, name) for name in tasks.__all__))
     try:
         try:

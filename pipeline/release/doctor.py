@@ -87,7 +87,9 @@ def _cache() -> Verdict:
 def _model(model: Model) -> Verdict:
     cure = "A path in the targets file counts from that file's folder."
     if "://" not in model.path and not os.access(model.path, os.R_OK):
-        return problem(InputError("model-missing", f"{model.name}: there is no readable {model.path}.", cure))
+        return problem(
+            InputError("model-not-found", f"{model.name}: there is no readable {model.path}.", cure)
+        )
     for pattern in model.samples:
         if not glob.glob(pattern, recursive=True):  # noqa: PTH207 - the pattern is absolute.
             return problem(InputError("bad-samples", f"{model.name}: no file matches {pattern}.", cure))

@@ -154,6 +154,7 @@ def test_selection_by_target_and_model(run):
         ("deploy --dry --target cpu --parallel many", 1, "takes a number"),
         ("build --target jetson-nanno", 2, "Did you mean jetson-nano?"),
         ("build --target cpu --model resnet", 2, "Did you mean resnet18?"),
+        ("init --stdout --onnx \udcff.onnx", 1, "not UTF-8"),
         ("targets --file nowhere.yaml", 2, "jetship init"),
         ("targets --file docs", 2, "cannot be read"),
     ],
@@ -192,6 +193,12 @@ def test_a_closed_pipe_does_not_stop_the_work(invoke, tmp_path):
     process.stdout.close()
     assert (process.stderr.read(), process.wait()) == ("", 0)
     assert (tmp_path / "finished").exists()
+
+
+def test_a_closed_standard_output_is_no_failure():
+    command = ["sh", "-c", '"$0" -m pipeline targets >&-', sys.executable]
+    done = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_a_terminal_gets_a_bar_and_its_cursor_back(invoke):
