@@ -138,3 +138,11 @@ def test_a_path_stays_text_but_for_a_leading_tilde(path, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     expected = str(tmp_path) + path[1:] if path.split("/")[0] == "~" else path
     assert LocalTransport().run(f"printf %s {quote_path(path)}", timeout=30).stdout.decode() == expected
+
+
+def test_a_server_that_allows_one_session_at_a_time(tmp_path):
+    with (
+        running_sshd(tmp_path, options={"MaxSessions": "1"}) as server,
+        closing(connect(server.host, server.ssh_config)) as transport,
+    ):
+        assert [transport.run(f"exit {n}", timeout=30).status for n in range(20)] == list(range(20))

@@ -1,6 +1,7 @@
 """Scripts over the exec channels of one paramiko connection."""
 
 import threading
+import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -20,6 +21,7 @@ from pipeline.progress import Reporter
 
 _PACKET = 32768 - 64  # The most that paramiko sends at once to OpenSSH.
 _READ = 1 << 20
+_RETRY_PAUSES = (0.02, 0.1, 0.5, 2)
 
 
 def open_ssh(host: Host, config: Path | None, reporter: Reporter) -> Transport:
@@ -115,7 +117,7 @@ class SshTransport:
     ) -> Completed:
         where, frame = self._settings.host.spec, Frame(on_stdout)
         try:
-            channel = self._connection.transport.open_session(timeout=2 * self._settings.silent_seconds)
+            channel = self._open_channel()
             channel.exec_command(frame.command)
         except LINK_FAILURES as error:
             frame.add(b"", str(error).encode())
@@ -135,6 +137,16 @@ class SshTransport:
 
     def close(self) -> None:
         self._open.close()
+
+    def _open_channel(self) -> paramiko.Channel:
+        transport, timeout = self._connection.transport, 2 * self._settings.silent_seconds
+        # Under a low MaxSessions, the last script's session may count for a moment longer.
+        for pause in _RETRY_PAUSES:
+            try:
+                return transport.open_session(timeout=timeout)
+            except paramiko.ChannelException:
+                time.sleep(pause)
+        return transport.open_session(timeout=timeout)
 
     def _failure(self, frame: Frame) -> LinkError:
         where = self._settings.host.spec
