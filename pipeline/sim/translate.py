@@ -9,7 +9,7 @@ _SUPPLIED_HEADERS = frozenset(
     {"cstdint", "type_traits", "cuda.h", "cuda_fp16.h", "math_constants.h", "stdint.h"}
 )
 _INTRINSICS = re.compile(r"// begin jetship intrinsics$.*?// end jetship intrinsics$", re.S | re.M)
-_CONDITIONAL = re.compile(r"^#if.*?^#endif", re.S | re.M)
+_CONDITIONAL = re.compile(r"\s*#\s*(if|endif)")
 _DP4A = re.compile(
     r"^#if defined\(__CUDA_ARCH__\) && \(__CUDA_ARCH__ >= 610\)$.*?^#endif // __CUDA_ARCH__ >= 610",
     re.S | re.M,
@@ -43,7 +43,7 @@ def translate(source: str) -> str:
     """Raises RefusedError for a header or PTX instruction that is not simulated."""
     has_intrinsics = bool(_INTRINSICS.search(source))
     kernels = "".join(f"SIM_KERNEL({name}), " for name in launch_bounds(source))
-    source = _INTRINSICS.sub(lambda block: _CONDITIONAL.sub(_unless_ptx, block[0]), source)
+    source = _INTRINSICS.sub(_without_ptx, source)
     source = _DP4A.sub("", source)  # TVM defines these wherever there is an int8 vector, used or not.
     source = _INCLUDE.sub(_drop_include, source)
     if assembly := _ASM.search(source):
@@ -58,9 +58,17 @@ def translate(source: str) -> str:
     )
 
 
-def _unless_ptx(section: re.Match[str]) -> str:
-    """intrinsics.h replaces the sections that hold PTX; the portable ones run as written."""
-    return "" if _ASM.search(section[0]) else section[0]
+def _without_ptx(intrinsics: re.Match[str]) -> str:
+    """intrinsics.h replaces each outermost #if section that holds PTX; the rest runs as written."""
+    kept, section, depth = "", "", 0
+    for line in intrinsics[0].splitlines(keepends=True):
+        section += line
+        if directive := _CONDITIONAL.match(line):
+            depth += 1 if directive[1] == "if" else -1
+        if depth == 0:
+            kept += "" if directive and _ASM.search(section) else section
+            section = ""
+    return kept
 
 
 def _drop_include(include: re.Match[str]) -> str:

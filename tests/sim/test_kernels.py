@@ -7,6 +7,7 @@ import pytest
 
 import pipeline.compiler
 from pipeline.errors import RefusedError
+from pipeline.sim.translate import translate
 from tests.support.standin import KernelError, launch
 
 INTRINSICS = (Path(pipeline.compiler.__file__).parent / "gpu/intrinsics.cuh").read_text()
@@ -147,6 +148,11 @@ def test_an_async_copy_lands_only_when_waited_for():
 def test_bad_accesses_are_caught(kernel, block, index, shared, message):
     with pytest.raises(KernelError, match=message):
         launch(SOURCE, kernel, 1, block, [np.zeros(63, np.float32), index], shared=shared)
+
+
+def test_ptx_under_nested_conditions_is_replaced_too():
+    nested = '#if 1\n#if 1\n#endif\nvoid f() { asm("trap;"); }\n#endif\n// end jetship'
+    assert translate(SOURCE.replace("// end jetship", nested)) == translate(SOURCE)
 
 
 def test_a_deadlock_is_reported_instead_of_hanging():
