@@ -48,7 +48,7 @@ def has_image(client: "DockerClient", tag: str) -> bool:
 
     with engine_errors(f"look for the image {tag}"):
         try:
-            client.api.inspect_image(tag)
+            client.images.get(tag)
         except NotFound:
             return False
     return True

@@ -9,7 +9,16 @@ import numpy as np
 from tvm import relax, te, tirx
 
 from pipeline.compiler.importer.elementwise import each_element, is_float, number
-from pipeline.compiler.importer.site import Converter, Expr, Site, constant, contents, dtype_of, long, shape_of
+from pipeline.compiler.importer.site import (
+    Converter,
+    Expr,
+    Site,
+    constant,
+    contents,
+    dtype_of,
+    long,
+    shape_of,
+)
 
 _COMBINE: dict[str, Callable[[Expr, Expr], Expr]] = {
     "sum": tirx.Add,
