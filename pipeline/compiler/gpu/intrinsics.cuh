@@ -39,11 +39,17 @@ __device__ __forceinline__ void jetship_add_half2(float* sums, unsigned pair) {
 #endif
 
 #if __CUDA_ARCH__ >= 700
+// Through the compiler's own conversion: ptxas 13.0 miscompiles a `cvta` in inline PTX.
+  #if __CUDACC_VER_MAJOR__ >= 11
 __device__ __forceinline__ unsigned jetship_shared_address(const void* pointer) {
-  unsigned address;
-  asm("{ .reg .u64 wide; cvta.to.shared.u64 wide, %1; cvt.u32.u64 %0, wide; }" : "=r"(address) : "l"(pointer));
-  return address;
+  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
+  #else
+extern "C" __device__ unsigned __nvvm_get_smem_pointer(void*);
+__device__ __forceinline__ unsigned jetship_shared_address(const void* pointer) {
+  return __nvvm_get_smem_pointer(const_cast<void*>(pointer));
+}
+  #endif
 
 // Tensor cores, on 16x16 tiles in shared memory. A warp holds a tile as eight words a thread, in
 // an order that only these functions know. Strides count elements.
