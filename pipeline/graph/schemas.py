@@ -39,7 +39,7 @@ def has_definition(op_type: str) -> bool:
 
 
 def typed_attributes(op_type: str, attributes: Attributes) -> list[ir.Attr]:
-    declared = schema(op_type).attributes
+    declared: Any = schema(op_type).attributes
     if unknown := sorted(attributes.keys() - declared.keys()):
         raise UnsupportedError(f"its attribute `{unknown[0]}` is not supported")
     return [

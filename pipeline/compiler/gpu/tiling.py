@@ -177,6 +177,7 @@ def _covering(extent: int, sizes: tuple[int, ...]) -> list[int]:
 
 
 def _tilings(shape: Shape, core: Core) -> Iterator[Tiling]:
+    slice_depths: tuple[int, ...]
     if core == Core.TENSOR:
         workers = [(16, 16), (16, 32), (32, 16), (32, 32), (64, 32)]
         smallest, slice_depths = FRAGMENT, (16, 32, 64)
