@@ -9,12 +9,11 @@ import os
 import resource
 import tempfile
 import time
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.stopwatch import Stopwatch
 from pipeline.cache import cache_path
 from pipeline.config.load import load_project
 from pipeline.config.types import Model, Target
@@ -27,20 +26,6 @@ RESNET18 = Model("resnet18", "example://resnet18", {"input": (1, 3, 224, 224)})
 MOST_SECONDS = 90
 MOST_BYTES = 2e9
 MOST_CHECKS_SHARE = 0.10
-
-
-class _Stopwatch(Reporter):
-    def __init__(self) -> None:
-        self.steps: dict[str, float] = {}
-
-    @contextmanager
-    def step(self, title: str) -> Iterator[None]:
-        started = time.monotonic()
-        yield
-        self.steps[title] = time.monotonic() - started
-
-    def seconds(self, prefix: str) -> float:
-        return next(seconds for title, seconds in self.steps.items() if title.startswith(prefix))
 
 
 @dataclass(frozen=True)
@@ -58,7 +43,7 @@ class _Measured:
 
 
 def _measure(target: Target) -> _Measured:
-    watch = _Stopwatch()
+    watch = Stopwatch()
     with tempfile.TemporaryDirectory() as cache:
         for kind in ("layers", "examples"):
             Path(cache, kind).symlink_to(cache_path(kind))
@@ -69,8 +54,8 @@ def _measure(target: Target) -> _Measured:
     assert built.compiled
     # An upper bound, as this process and its largest descendant need not peak together.
     kib = sum(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    compiling, runtime = watch.seconds("Compile"), watch.seconds("Build the runtime")
-    return _Measured(seconds, compiling, runtime, watch.seconds("Check") / (seconds - runtime), kib * 1024)
+    compiling, runtime = watch.spent_on("Compile"), watch.spent_on("Build the runtime")
+    return _Measured(seconds, compiling, runtime, watch.spent_on("Check") / (seconds - runtime), kib * 1024)
 
 
 def main() -> int:

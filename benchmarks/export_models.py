@@ -2,7 +2,7 @@
 
 Run it in an environment of its own, which needs nothing of jetship:
 
-    pip install torch torchvision timm onnxscript optimum-onnx
+    pip install torch torchvision timm onnxscript onnxruntime optimum-onnx
     python benchmarks/export_models.py FOLDER [NAME ...]
 """
 

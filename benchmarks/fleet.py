@@ -11,44 +11,20 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-import onnx
-from onnx import numpy_helper
-
+from benchmarks.releases.models import RESNET18, build_for_cpu, retrained
 from pipeline.bundle.read import Bundle
-from pipeline.config.platforms import resolve_platform
-from pipeline.config.types import Model, Target
-from pipeline.model.load import load_model
-from pipeline.progress import Reporter
-from pipeline.release.build import build
 from pipeline.toolchain.engine import connect_engine
 from tests.support.ansible import run_playbook
 from tests.support.containers import CODES, HEALTH_CHECK, ROOT, ContainerFleet, Fault, running_fleet
 
-RESNET18 = Model("net", "example://resnet18", {"input": (1, 3, 224, 224)})
 BATCH = 10
 
 Faults = Mapping[str, Fault]
 
 
-def build_for_cpu(model: Model) -> Bundle:
-    return build(Target("cpu", resolve_platform(mcpu="native"), (model,)), model, "native", Reporter()).bundle
-
-
-def retrained(model: Model, folder: Path) -> Model:
-    """The same model with another last layer."""
-    network = onnx.load(load_model(model, Reporter()).file)
-    last = [node for node in network.graph.node if node.op_type in ("Gemm", "MatMul")][-1]
-    for weight in network.graph.initializer:
-        if weight.name in last.input:
-            weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight)[::-1], weight.name))
-    onnx.save(network, folder / "retrained.onnx")
-    return Model(model.name, str(folder / "retrained.onnx"), model.inputs)
-
-
 def by_jetship(fleet: ContainerFleet, bundle: Bundle, faults: Faults) -> None:
     hosts = list(fleet.containers)
     target = {"hosts": hosts, "ssh_config": "ssh_config", "root": ROOT, "health_check": HEALTH_CHECK}
-    target["mcpu"] = "native"
     targets, report = fleet.folder / "targets.yaml", fleet.folder / "report.json"
     targets.write_text(json.dumps({"models": {"net": {"path": RESNET18.path}}, "targets": {"cpu": target}}))
     flags = {"file": targets, "report": report, "bundle": bundle.path, "parallel": BATCH, "max-failures": 3}

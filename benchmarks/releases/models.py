@@ -9,16 +9,26 @@ from onnx import TensorProto, helper, numpy_helper
 from pipeline.bundle.read import Bundle
 from pipeline.config.platforms import resolve_platform
 from pipeline.config.types import Model, Target
+from pipeline.model.load import load_model
 from pipeline.progress import Reporter
 from pipeline.release.build import build
 
-
-def cpu_target(model: Model) -> Target:
-    return Target("cpu", resolve_platform(), (model,))
+RESNET18 = Model("net", "example://resnet18", {"input": (1, 3, 224, 224)})
 
 
 def build_for_cpu(model: Model) -> Bundle:
-    return build(cpu_target(model), model, "native", Reporter()).bundle
+    return build(Target("cpu", resolve_platform(), (model,)), model, "native", Reporter()).bundle
+
+
+def retrained(model: Model, folder: Path) -> Model:
+    """The same model with another last layer."""
+    network = onnx.load(load_model(model, Reporter()).file)
+    last = [node for node in network.graph.node if node.op_type in ("Gemm", "MatMul")][-1]
+    for weight in network.graph.initializer:
+        if weight.name in last.input:
+            weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight)[::-1], weight.name))
+    onnx.save(network, folder / "retrained.onnx")
+    return Model(model.name, str(folder / "retrained.onnx"), model.inputs)
 
 
 def dense_bundle(folder: Path, seed: int, *, layers: int = 2, width: int = 512) -> Bundle:

@@ -7,25 +7,20 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-import onnx
-from onnx import numpy_helper
-
-from benchmarks.releases.models import build_for_cpu, dense_bundle
+from benchmarks.releases.models import RESNET18, build_for_cpu, dense_bundle, retrained
+from benchmarks.stopwatch import Stopwatch
 from pipeline.bundle.read import Bundle
 from pipeline.config.types import Model, Target
 from pipeline.device.connect import connect
-from pipeline.model.load import load_model
-from pipeline.progress import Reporter
 from pipeline.release.deploy import deploy_to
 from pipeline.sim.openssh import Server
 
-RESNET18 = Model("net", "example://resnet18", {"input": (1, 3, 224, 224)})
 _ROUNDS = 5
 _MB = 10**6
 
@@ -41,17 +36,6 @@ def _seconds(command: Sequence[str | Path]) -> float:
     start = time.perf_counter()
     subprocess.run(command, check=True, capture_output=True)
     return time.perf_counter() - start
-
-
-class _StepClock(Reporter):
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = {}
-
-    @contextmanager
-    def step(self, title: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[title] = time.perf_counter() - start
 
 
 class Timings:
@@ -95,7 +79,7 @@ class Timings:
                 )
             )
             self._wipe()
-            clock = _StepClock()
+            clock = Stopwatch()
             with clock.step("connect"):
                 transport = connect(self._server.host, self._server.ssh_config)
             with closing(transport):
@@ -143,13 +127,7 @@ class Timings:
     def retrain(self) -> str:
         self._wipe()
         first = self._deploy(RESNET18)
-        network = onnx.load(load_model(RESNET18, Reporter()).file)
-        last = [node for node in network.graph.node if node.op_type in ("Gemm", "MatMul")][-1]
-        for weight in network.graph.initializer:
-            if weight.name in last.input:
-                weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight)[::-1], weight.name))
-        onnx.save(network, self._folder / "retrained.onnx")
-        again = self._deploy(Model("net", str(self._folder / "retrained.onnx"), RESNET18.inputs))
+        again = self._deploy(retrained(RESNET18, self._folder))
         return (
             f"{again.bytes_sent / _MB:.2f} of {first.bytes_sent / _MB:.1f} MB sent "
             f"({again.bytes_sent / first.bytes_sent:.1%}); kernels compiled: {again.compiled}"
