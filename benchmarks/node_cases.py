@@ -13,12 +13,15 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnx.backend.test.case import node as suite
+from onnx.reference import ReferenceEvaluator
 
 from benchmarks.in_process import Workshop, run_release
 from pipeline.config.types import Model
 from pipeline.errors import InputError
 
-Outcome = Literal["right", "refused", "wrong", "broken"]  # Broken: an error that is not a refusal.
+# Disputed: ONNX's own evaluator gives our answer for the case's graph, and not the expected one.
+# Broken: an error that is not a refusal.
+Outcome = Literal["right", "refused", "disputed", "wrong", "broken"]
 
 _WANTS_A_CONSTANT = "is only known at run time"
 
@@ -79,8 +82,20 @@ def _attempt(case: Any, workshop: Workshop, constants: frozenset[str]) -> tuple[
             return "broken", f"{type(error).__name__}: {error}"[:600]
     for index, (output, reference) in enumerate(zip(outputs, expected, strict=True)):
         if problem := _difference(output, reference, case):
-            return "wrong", f"output {index}: {problem}"
+            # Constants are folded by that same evaluator, so there it is no second opinion.
+            disputed = not constants and _evaluator_agrees(case, inputs, outputs, expected)
+            return "disputed" if disputed else "wrong", f"output {index}: {problem}"
     return "right", ""
+
+
+def _evaluator_agrees(case: Any, inputs: dict[str, Any], outputs: list[Any], expected: list[Any]) -> bool:
+    with np.errstate(all="ignore"):
+        evaluated: Any = ReferenceEvaluator(case.model).run(None, inputs)
+
+    def matches(arrays: list[Any]) -> bool:
+        return not any(_difference(a, b, case) for a, b in zip(arrays, evaluated, strict=True))
+
+    return matches(outputs) and not matches(expected)
 
 
 def _as_array(item: Any) -> Any:

@@ -14,14 +14,13 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 import onnx
-import onnx.reference  # Imported once, before the forks.
 
 from benchmarks.in_process import Workshop
-from benchmarks.node_cases import Verdict, cases_of, families, judge
+from benchmarks.node_cases import Outcome, Verdict, cases_of, families, judge
 from pipeline.config.platforms import resolve_platform
 
 _CASE_TIMEOUT_S = 600
@@ -67,7 +66,7 @@ def main() -> int:
 def summary(verdicts: list[Verdict]) -> str:
     def tally(outcomes: list[Any]) -> str:
         counts = Counter(outcomes)
-        return ", ".join(f"{counts[name]} {name}" for name in ("right", "refused", "wrong", "broken"))
+        return ", ".join(f"{counts[name]} {name}" for name in get_args(Outcome))
 
     retried = [verdict.with_constants for verdict in verdicts if verdict.with_constants]
     lines = [f"{v.with_constants or v.outcome}: {v.case}: {v.detail}" for v in verdicts if _is_failure(v)]
