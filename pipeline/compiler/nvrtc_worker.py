@@ -75,7 +75,6 @@ def main(library: str, form: str, *options: str) -> None:
     for name in _NVRTC_NEEDS:
         with contextlib.suppress(OSError):
             ctypes.CDLL(name)
-    done = _thread.allocate_lock()
 
     def work() -> None:
         try:
@@ -83,16 +82,20 @@ def main(library: str, form: str, *options: str) -> None:
         except OSError as error:
             print(f"error: {error}", file=sys.stderr)
         finally:
-            done.release()
+            # An orderly exit would run NVRTC's destructors on both threads at once, and corrupt the heap.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0)
 
     # A new thread gets a new stack and, from glibc, a new heap. Nothing else may allocate meanwhile,
     # which rules out the collector and the handshake of `threading`.
     gc.disable()
     _thread.stack_size(_STACK_BYTES)
     _fix_addresses()
-    done.acquire()
+    forever = _thread.allocate_lock()
+    forever.acquire()
     _thread.start_new_thread(work, ())
-    done.acquire()
+    forever.acquire()
 
 
 if __name__ == "__main__":
