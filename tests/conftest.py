@@ -1,8 +1,16 @@
 """Also loaded on offline GPU hosts, so it imports nothing of paramiko, docker or rattler."""
 
+import signal
+
 import pytest
 
 from tests.support import parts
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
