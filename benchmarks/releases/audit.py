@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pipeline.bundle.read import Bundle
 
-_SETTLED = {"current", "previous", "releases", "history", "passed"}
+_SETTLED = {"current", "previous", "releases", "history", "passed", ".jetship", "after_activate.log"}
 
 
 class TornReleaseError(AssertionError):

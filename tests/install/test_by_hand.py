@@ -10,12 +10,12 @@ import pytest
 
 from benchmarks.releases.audit import leftovers, live_release
 from pipeline.bundle.installer import installer_script
+from tests.support.cli import CHECKOUT
 from tests.support.parts import require_program
 from tests.support.releases import SPOILED, rebuilt, snapshot, with_wrong_weight
 
 
 def install(bundle, root, *options, archive=None, shell=("sh",), env=None):
-    """`tar -xOf BUNDLE install.sh | sh -s -- BUNDLE`"""
     command = [*shell, "-s", "--", str(archive or bundle.path), "--root", str(root), *options]
     return subprocess.run(
         command,
@@ -83,6 +83,15 @@ def test_a_spoiled_bundle_is_refused_with_nothing_changed(bundles, tmp_path, how
     done = install(bundles[0], tmp_path / "new/root", archive=tmp_path / "bad.tar")
     assert done.returncode == 2 and f"[{code}]" in done.stderr
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("length", [None, 0, 1000, 100_000])
+def test_the_manuals_command_succeeds_only_on_a_whole_bundle(bundles, tmp_path, length):
+    [command] = re.findall(r"(?m)^installer=.*", (CHECKOUT / "docs/releases.md").read_text())
+    (tmp_path / "resnet18-jetson-nano.tar").write_bytes(bundles[0].path.read_bytes()[:length])
+    done = subprocess.run(command, shell=True, cwd=tmp_path, env=os.environ | {"HOME": str(tmp_path)})
+    live = live_release(tmp_path / "jetship/net", bundles)
+    assert (done.returncode, live) == ((0, bundles[0].release) if length is None else (2, None))
 
 
 def test_a_wrong_answer_or_machine_is_refused(bundles, tmp_path):

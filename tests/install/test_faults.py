@@ -146,6 +146,18 @@ def test_a_switch_cut_off_before_its_health_check_is_judged_by_the_next_run(devi
     assert actions == ["deploy", "deploy", "restore", "deploy"] and not leftovers(device.home)
 
 
+def test_a_refused_rollback_accepts_no_unfinished_switch(device, far, relay, bundles):
+    device.deploy(bundles[0])
+    relay.refusing = True
+    with pytest.raises(LinkError, match="is unknown"):
+        far.deploy(bundles[1], after_activate=f"kill -KILL $(tail -n 1 {device.home}/holder)")
+    with pytest.raises(RefusedError):
+        device.ask("rollback", to="0" * 12)
+    assert device.ask("status").unfinished
+    assert device.ask("rollback").release == device.live == bundles[0].release
+    assert not leftovers(device.home)
+
+
 def test_the_lock_names_its_holder(device, far, bundles, tmp_path, monkeypatch):
     gate = Gate(tmp_path)
     monkeypatch.setenv("GITHUB_ACTOR", "first-deployer")

@@ -100,3 +100,35 @@ def test_a_service_started_by_a_hook_lives_on_without_the_lock(device, bundles, 
         assert device.ask("status").holder is None
     finally:
         os.kill(int((tmp_path / "pid").read_text()), signal.SIGTERM)  # Raises if it has died.
+
+
+def test_what_that_service_prints_goes_to_a_file_on_disk(device, bundles):
+    device.deploy(bundles[0], after_activate="echo started")
+    assert (device.home / "after_activate.log").read_text() == "started\n"
+
+
+def test_a_failed_hook_does_not_bring_a_damaged_copy_back(device, bundles):
+    device.deploy(bundles[0])
+    (device.home / "current/weights/0.bin").write_bytes(b"rot")
+    with pytest.raises(SmokeError, match="mended copy stays live"):
+        device.deploy(bundles[0], health_check="false")
+    assert device.live == bundles[0].release and not leftovers(device.home)
+
+
+@pytest.mark.parametrize("folder", ["releases/2024-01-01", "staging", "trash", "current"])
+def test_a_folder_that_something_else_manages_is_refused(device, bundles, folder):
+    (device.home / folder).mkdir(parents=True)
+    (device.home / folder / "data.txt").write_text("precious")
+    before = snapshot(device.root)
+    with pytest.raises(RefusedError) as caught:
+        device.deploy(bundles[0])
+    assert caught.value.code == "foreign-folder" and snapshot(device.root) == before
+
+
+def test_other_files_are_left_alone(device, bundles):
+    device.home.mkdir(parents=True)
+    (device.home / "labels.txt").write_text("cat")
+    device.deploy(bundles[0])
+    (device.home / "releases/NOTES.md").write_text("mine")
+    device.deploy(bundles[1], keep=1)
+    assert (device.home / "labels.txt").exists() and (device.home / "releases/NOTES.md").exists()

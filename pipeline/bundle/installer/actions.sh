@@ -90,22 +90,25 @@ do_rollback() {
     require_live nothing-to-roll-back
     take_lock
     watch_heartbeat
-    # Without hooks: if they failed here, this would go back two releases.
-    set -- "$after_activate" "$health_check"
-    after_activate='' health_check=''
-    recover
-    after_activate=$1 health_check=$2
-    release=${release:-$(id_of "$previous")}
+    way_back=$previous
+    if is_unfinished; then way_back=$(readlink pending | grep -vx none); fi
+    release=${release:-$(id_of "$way_back")}
     [ -n "$release" ] ||
         fail 4 nothing-to-roll-back "$(id_of "$live") is the only release of $model that has been live here." \
             "Deploy an earlier bundle with --bundle."
     answer aim "$release"
+    [ "$(id_of "$live")" != "$release" ] || recover
     confirm_live && return
     find_kept "$release" ||
         fail 4 nothing-to-roll-back "Release $release of $model is damaged, or no longer on the device." \
             "See the kept releases with 'jetship status', or deploy its bundle with --bundle."
-    rejected_was_kept=yes
     run_smoke "$chosen"
+    # Only now, so that a refused rollback accepts nothing. Without hooks: that release is on its way out.
+    set -- "$after_activate" "$health_check"
+    after_activate='' health_check=''
+    recover
+    after_activate=$1 health_check=$2
+    rejected_was_kept=yes
     activate rollback "$chosen"
 }
 
@@ -116,7 +119,7 @@ do_status() {
     answer live "$(id_of "$live")"
     answer previous "$(id_of "$previous")"
     [ -z "$live" ] || ! is_intact "$live" || answer intact yes
-    if [ -L pending ] && [ "$(readlink pending)" != "${live:-none}" ]; then answer unfinished yes; fi
+    if is_unfinished; then answer unfinished yes; fi
     flock -n 9 9<. || answer holder "$(cut -sf2 holder 2>/dev/null)"
     for folder in releases/*; do
         [ ! -d "$folder" ] || answer kept "$(id_of "$folder")"

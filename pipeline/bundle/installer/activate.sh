@@ -12,11 +12,19 @@ record() {
     } 2>/dev/null
 }
 
+# open_log FILE: as open_capture, but on disk. A service that a hook starts goes on writing there.
+open_log() {
+    free=$(free_space -k)
+    [ "${free:-$SPARE_KIB}" -ge $SPARE_KIB ] && { true >"$1"; } 2>/dev/null || return 1
+    # shellcheck disable=SC2094
+    exec 7>>"$1" 8<"$1"
+}
+
 # run_hook NAME COMMAND: in the folder where the installer was started.
 run_hook() {
     [ -n "$2" ] || return 0
     say "Running $1."
-    open_capture
+    { [ "$1" = after_activate ] && open_log after_activate.log; } || open_capture
     read_uptime
     started=$now
     (
@@ -39,6 +47,12 @@ run_hook() {
 restore() {
     rejected=$live
     rejection=$hook_failure
+    if [ "$(id_of "$fallback")" = "$(id_of "$live")" ]; then
+        rejection="$rejection. The mended copy stays live, since the one before is damaged"
+        rm -f pending
+        sync .
+        return
+    fi
     if [ "$fallback" = none ]; then
         { rm -f current && sync .; } || write_failed
         rejection="$rejection. There was no earlier release, so none is live"
@@ -93,12 +107,17 @@ activate() {
     report_live yes
 }
 
+# Whether the live release was switched to, and its hooks have not passed.
+is_unfinished() {
+    [ -L pending ] && [ "$(readlink pending)" != "${live:-none}" ]
+}
+
 # Finishes what a run that was cut off left behind.
 recover() {
     rm -rf trash current.new pending.new 2>/dev/null
     [ -L pending ] || return 0
     hold_signals
-    if [ "$(readlink pending)" = "${live:-none}" ]; then
+    if ! is_unfinished; then
         # It never switched, or it switched back, and the service may not have been told.
         [ -z "$live" ] || run_hook after_activate "$after_activate"
         rm -f pending
@@ -114,7 +133,7 @@ recover() {
 
 # Keeps the live and the previous release, then those most recently live, up to `keep` in all.
 prune() {
-    printf '%s\n' releases/* | awk -v keep="$keep" -v live="$live" -v previous="$previous" '
+    printf '%s\n' releases/* | grep -Ex 'releases/[0-9a-f]{12}(\.[0-9]+)?' | awk -v keep="$keep" -v live="$live" -v previous="$previous" '
         function retain(folder, always, id) {
             id = substr(folder, 1, length("releases/") + 12)
             if (folder in there && (always || (count < keep && !(id in ids)))) {

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs a jetship release, and makes it live only once it has passed its smoke test:
 #
-#     tar -xOf BUNDLE.tar install.sh | sh -s -- BUNDLE.tar
+#     installer=$(tar -xOf BUNDLE.tar install.sh) && sh -c "$installer" sh BUNDLE.tar
 #
 # Each step checks its own status, since `set -e` is off wherever a caller tests a function.
 

@@ -47,15 +47,33 @@ wait_for_lock() {
     done
 }
 
+# The installer clears and prunes these names, so they must be its own. `.jetship` says that they are.
+claim_home() {
+    if [ -e current ] && [ ! -L current ]; then
+        fail 4 foreign-folder "$home/current is not a link, as after a copy that followed links." \
+            "Move it away, or set another 'root'."
+    fi
+    [ ! -f .jetship ] && [ ! -f current/RELEASE ] || return 0
+    for name in current previous pending releases staging trash history holder passed; do
+        [ -e $name ] || [ -L $name ] || continue
+        fail 4 foreign-folder "$home holds '$name', which jetship did not put there." \
+            "Move it away, or set another 'root'."
+    done
+    { true >.jetship && sync .; } 2>/dev/null || unclaimed=yes
+}
+
 take_lock() {
-    until [ -n "$locked" ]; do
+    while :; do
         make_home
         exec 9<.
         wait_for_lock
         # Whoever held it may have removed the folder.
         # shellcheck disable=SC3013
-        [ . -ef "$home" ] && locked=yes
+        [ . -ef "$home" ] && break
     done
+    claim_home
+    locked=yes
+    [ -z "$unclaimed" ] || write_failed
     read_links
     refuse_newer_format
     last_holder=$(head -n 1 holder 2>/dev/null)
@@ -73,6 +91,7 @@ clean_up() {
         # After an unfinished switch the next run needs it, to write the history.
         [ -L pending ] || rm -f holder 2>/dev/null
         rmdir releases 2>/dev/null
+        [ "$(ls -A)" != .jetship ] || rm -f .jetship
         remove_made_folders
     fi
 }

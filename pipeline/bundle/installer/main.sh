@@ -76,7 +76,7 @@ main() {
     origin=$PWD user_locale=${LC_ALL-}
     export LC_ALL=C
     unset CDPATH TAR_OPTIONS
-    locked='' made_from='' worker='' watcher='' staging_is_waste='' rejected_was_kept=''
+    locked='' unclaimed='' made_from='' worker='' watcher='' staging_is_waste='' rejected_was_kept=''
     parse_arguments "$@"
     require_utilities
     choose_hasher
