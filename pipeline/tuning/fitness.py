@@ -37,6 +37,13 @@ def require_target_device(host: Host, facts: DeviceFacts, target: Target) -> Non
         )
     elif facts.gpu.sm != gpu.sm:
         raise _wrong(host, target, f"has a {facts.gpu.name}, which is sm_{facts.gpu.sm}", gpu.arch)
+    elif (count := facts.gpu.multiprocessors) != gpu.multiprocessors:
+        raise RefusedError(
+            "wrong-device",
+            f"{host.spec} has a {facts.gpu.name} with {count} multiprocessors, "
+            f"but {target.name} is scheduled for {gpu.multiprocessors}. Nothing was measured.",
+            f"If the target's devices are of this kind, add `multiprocessors: {count}` to it.",
+        )
 
 
 def device_name(facts: DeviceFacts, target: Target) -> str:

@@ -84,8 +84,8 @@ def write_records(file: Path, target_name: str, records: TargetRecords) -> None:
             staged.unlink(missing_ok=True)
 
 
-def usable_records(target: Target, reporter: Reporter) -> dict[str, Record]:
-    """The target's records by workload key, unless they were measured on other hardware."""
+def usable_records(target: Target, reporter: Reporter, device: str | None = None) -> dict[str, Record]:
+    """The target's records by workload key, unless they come from other hardware or another `device`."""
     records = read_records(target.tuning_records).get(target.name)
     if records is None:
         return {}
@@ -95,6 +95,9 @@ def usable_records(target: Target, reporter: Reporter) -> dict[str, Record]:
             f"({records.hardware}), and the target is now {hardware}. "
             f"Run `jetship tune --target {target.name}` to replace them."
         )
+        return {}
+    if device not in (None, records.device):
+        reporter.warn(f"The records of {target.name} come from {records.device}, and will be replaced.")
         return {}
     return records.workloads
 

@@ -73,12 +73,6 @@ def open_rig(host: Host, target: Target, runtime: Path, reporter: Reporter) -> I
             transport, target.root, (runtime / "probe").read_bytes() if target.platform.gpu else None
         )
         require_target_device(host, facts, target)
-        wanted, found = target.platform.gpu, facts.gpu
-        if wanted and found and wanted.multiprocessors != found.multiprocessors:
-            reporter.warn(
-                f"{host.spec} has {found.multiprocessors} SMs, "
-                f"and {target.name} assumes {wanted.multiprocessors}."
-            )
         root = quote_path(target.root)
         folder = quote_path(f"{target.root}/.tuning.{secrets.token_hex(6)}")
         try:

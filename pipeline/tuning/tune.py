@@ -17,7 +17,14 @@ from pipeline.tuning.fitness import common_device, require_real_hosts
 from pipeline.tuning.inventory import Item, take_inventory
 from pipeline.tuning.journal import Journal
 from pipeline.tuning.plan import Outcome
-from pipeline.tuning.records import Record, TargetRecords, hardware_of, usable_records, write_records
+from pipeline.tuning.records import (
+    Record,
+    TargetRecords,
+    hardware_of,
+    read_records,
+    usable_records,
+    write_records,
+)
 from pipeline.tuning.rig import Rig, open_rig
 from pipeline.tuning.search import Search
 from pipeline.tuning.standings import FINALISTS, winner
@@ -50,7 +57,7 @@ def tune(
     if target.tuning_records is None:
         raise UsageError("usage", f"{target.name} has no file for tuning records.")
     require_real_hosts(target)
-    earlier = usable_records(target, reporter)
+    read_records(target.tuning_records)  # A damaged file is refused before the search, not after.
     toolchain = choose_toolchain(target.platform, toolchain_kind)
     with reporter.step(f"Set up the {toolchain.kind} toolchain"):
         toolchain.ensure(reporter)
@@ -63,6 +70,7 @@ def tune(
                     devices.enter_context(open_rig(host, target, runtime, reporter)) for host in target.hosts
                 ]
                 device = common_device({rig.host.spec: rig.device for rig in rigs})
+            earlier = usable_records(target, reporter, device)
             with reporter.step("Find the workloads"):
                 items = take_inventory(target, reporter)
             journal = Journal.of(target.platform, device, toolchain.identity)

@@ -25,13 +25,15 @@ def platform_of(device):
 def real_gpu_keys():
     """The target keys of this machine's GPU."""
     driver = ctypes.CDLL("libcuda.so.1")
-    major, minor, version = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    major, minor, count, version = (ctypes.c_int() for _ in range(4))
     assert driver.cuInit(0) == 0
     driver.cuDeviceGetAttribute(ctypes.byref(major), 75, 0)
     driver.cuDeviceGetAttribute(ctypes.byref(minor), 76, 0)
+    driver.cuDeviceGetAttribute(ctypes.byref(count), 16, 0)
     driver.cuDriverGetVersion(ctypes.byref(version))
     cuda = f"{version.value // 1000}.{version.value % 1000 // 10}"
-    return {"arch": f"sm_{major.value}{minor.value}", "cuda": cuda, "mtriple": "x86_64-linux-gnu"}
+    arch = f"sm_{major.value}{minor.value}"
+    return {"arch": arch, "cuda": cuda, "multiprocessors": count.value, "mtriple": "x86_64-linux-gnu"}
 
 
 def environment_of(device, **options):

@@ -137,7 +137,10 @@ def test_a_target_for_sm_75_is_not_tuned_on_another_gpu(name, sm):
     target = Target("rtx", resolve_platform(arch="sm_75", cuda="12.2", mtriple="x86_64-linux-gnu"), ())
     with pytest.raises(RefusedError, match=f"{name}, which is sm_{sm}, but rtx is built for sm_75"):
         require_target_device(parse_host("local://"), facts, target)
-    require_target_device(parse_host("local://"), replace(facts, gpu=replace(gpu, sm=75)), target)
+    with pytest.raises(RefusedError, match="add `multiprocessors: 10`"):
+        require_target_device(parse_host("local://"), replace(facts, gpu=replace(gpu, sm=75)), target)
+    alike = replace(gpu, sm=75, multiprocessors=46)
+    require_target_device(parse_host("local://"), replace(facts, gpu=alike), target)
 
 
 def test_unlike_hosts_are_refused():
@@ -159,6 +162,7 @@ def test_records_from_another_device_are_warned_of_and_not_used(tmp_path):
     assert (usable_records(target, warnings), warnings) == (workloads, [])
     assert usable_records(replace(target, platform=tx2), warnings) == {}
     assert "NVIDIA Tegra X1 (sm_53" in warnings[0] and "sm_62" in warnings[0]
+    assert usable_records(target, warnings, "NVIDIA Tegra X1, power mode 5W") == {}
 
 
 @pytest.mark.parametrize(
