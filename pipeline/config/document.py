@@ -4,7 +4,7 @@ PyYAML's own loaders read 2.30 as 2.3, let a duplicate key win, and expand alias
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import yaml
@@ -28,6 +28,7 @@ class Node:
     bare: bool = False  # A scalar without quotes.
     size: int = 1
     depth: int = 0
+    anchored: bool = False  # Here, rather than through an alias.
 
     @property
     def is_null(self) -> bool:
@@ -110,6 +111,7 @@ class _Builder:
             node = Node(value, line, size=self.values - before, depth=deepest + 1)
         if anchor:
             self.anchors[anchor] = node
+            return replace(node, anchored=True)
         return node
 
     def mapping(self, items: list[Node]) -> dict[str, Node]:
@@ -129,7 +131,7 @@ class _Builder:
                 message = f"The key {key.value!r} is given twice, first on line {own[key.value].line}."
                 raise self.error(key.line, message, "Remove one of them.", "duplicate-key")
             else:
-                own[key.value] = Node(value.value, key.line, value.bare, value.size, value.depth)
+                own[key.value] = replace(value, line=key.line)
         return merged | own
 
     def count(self, line: int, values: int, depth: int) -> None:

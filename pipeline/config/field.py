@@ -81,8 +81,12 @@ class Field:
         return {key: Field(node, self.file, prefix + key[:80]) for key, node in value.items()}
 
     def named(self, example: str) -> dict[str, "Field"]:
-        """Entries whose keys become the names of files and folders."""
-        entries = self.entries(example)
+        """Entries whose keys become the names of files and folders, less those that only hold anchors."""
+        entries = {
+            name: entry
+            for name, entry in self.entries(example).items()
+            if not (name.startswith(("x-", ".")) and entry.node.anchored)  # x-ray may be a model.
+        }
         seen: dict[str, str] = {}
         for name, entry in entries.items():
             if not re.fullmatch(NAME, name):

@@ -48,7 +48,7 @@ def _target(name: str, field: Field, models: Mapping[str, Model], warn: Warn) ->
         raise field.error(f"{name} stands where a target's name should.", "Indent it under its target.")
     keys = field.keys(TARGET_KEYS, "board: jetson-nano")
     resolved = _platform(field, keys, warn)
-    optional: dict[str, Any] = {key: keys[key].text() for key in COMMAND_KEYS if key in keys}
+    optional: dict[str, Any] = {key: _command(keys[key]) for key in COMMAND_KEYS if key in keys}
     if "hosts" in keys:
         optional["hosts"] = _hosts(keys["hosts"], warn)
     if "root" in keys:
@@ -76,6 +76,14 @@ def _platform_value(key: str, field: Field) -> Any:
         return [word for word, _ in field.words()]
     if key in (*STRING_KEYS, "host") and isinstance(field.node.value, dict):
         return {name: _platform_value(name, entry) for name, entry in field.entries("kind: cuda").items()}
+    return field.text()
+
+
+def _command(field: Field) -> str:
+    if isinstance(field.node.value, list):  # As `[ -d /tmp ]` is, to YAML.
+        raise field.error(
+            "This takes one command, not a list.", "Put 'quotes' round it; join commands with &&."
+        )
     return field.text()
 
 

@@ -15,6 +15,7 @@ TEXT: Schema = {"type": "string"}
 TEXTS: Schema = {"type": ["array", "string"], "items": TEXT}
 # To some YAML parsers 1e-3 is text.
 SMALL_NUMBER: Schema = {"type": ["number", "string"], "minimum": 0, "pattern": r"^[\d.]+([eE][-+]?\d+)?$"}
+ANCHORS: Schema = {"patternProperties": {r"^(x-|\.)": {}, "^<<$": {}}}
 
 
 def _version(examples: Iterable[tuple[int, ...]]) -> Schema:
@@ -26,13 +27,12 @@ def _count(most: int) -> Schema:
 
 
 def _closed(properties: Schema, **more: Any) -> Schema:
-    anchors: Schema = {"patternProperties": {r"^(x-|\.)": {}, "^<<$": {}}}
-    return {"type": "object", "properties": properties, **anchors, "additionalProperties": False, **more}
+    return {"type": "object", "properties": properties, **ANCHORS, "additionalProperties": False, **more}
 
 
 def _named(entry: Schema) -> Schema:
-    names = {"propertyNames": {"pattern": f"^{NAME}$"}}
-    return {"type": "object", "minProperties": 1, **names, "additionalProperties": entry}
+    names = {"propertyNames": {"pattern": rf"^({NAME}|\..*)$"}}
+    return {"type": "object", "minProperties": 1, **names, **ANCHORS, "additionalProperties": entry}
 
 
 KEYS: dict[str, tuple[str, Schema]] = {

@@ -254,3 +254,13 @@ def test_the_schema_takes_good_files_and_marks_mistakes():
 def test_the_manual_lists_every_key():
     manual = (CHECKOUT / "docs/targets.md").read_text()
     assert [key for key in (*MODEL_KEYS, *TARGET_KEYS) if f"`{key}`" not in manual] == []
+
+
+def test_a_name_that_only_holds_an_anchor_is_no_target(load):
+    more = "  x-common: &common {hosts: [lab]}\n  .more: &more {keep: 2}\n  x-ray: *common\n"
+    assert list(load(USUAL + more).targets) == ["nano", "lab", "x-ray"]
+
+
+def test_a_shell_test_in_brackets_does_not_lose_them(load):
+    with pytest.raises(InputError, match="quotes"):
+        load(USUAL + "    health_check: [ -d /tmp ]\n")
