@@ -50,7 +50,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         for target in targets
         for host in target.hosts
         for model in target.models
-        if marker is None or model.name in marker.args
+        if marker is None or model.name.lower() in map(str.lower, marker.args)
     ]
     metafunc.parametrize(FIXTURE, cases, indirect=True, scope="session")
 

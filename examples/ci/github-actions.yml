@@ -69,7 +69,7 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           name: ${{ matrix.model }}-${{ matrix.target }}
-      - run: jetship deploy --target "$TARGET" --bundle "dist/$MODEL-$TARGET.tar" --host "sim://$TARGET"
+      - run: jetship deploy --target "$TARGET" --bundle "dist/$MODEL-$TARGET.tar" --host "sim://$TARGET" --no-hooks
 
   deploy:
     if: github.event_name == 'push'

@@ -24,7 +24,7 @@ rehearse:
   extends: .each
   stage: rehearse
   script:
-    - jetship deploy --target "$TARGET" --bundle "dist/$MODEL-$TARGET.tar" --host "sim://$TARGET" --junit junit.xml
+    - jetship deploy --target "$TARGET" --bundle "dist/$MODEL-$TARGET.tar" --host "sim://$TARGET" --no-hooks --junit junit.xml
   artifacts:
     when: always
     reports: {junit: junit.xml}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.cli.command import as_expected_error, command, describe
-from pipeline.cli.flags import REPORTS, SELECTION, Invocation
+from pipeline.cli.flags import REPORTS, SELECTION, Invocation, typed_path
 from pipeline.cli.output import amount, show, table
 from pipeline.config.types import Model, Target
 from pipeline.errors import UsageError
@@ -69,7 +69,7 @@ def build(run: Invocation, out: str | None = None, kernels: bool = False) -> int
 def _bundle_files(jobs: list[tuple[Target, Model]], out: str | None) -> list[Path | None]:
     if out is None:
         return [None] * len(jobs)
-    folder = Path(out).expanduser()
+    folder = typed_path(out)
     existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(path))
     if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
         message = f"--out {out}: {existing} is not a folder that you may write to."

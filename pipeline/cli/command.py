@@ -95,7 +95,7 @@ def _execute(body: Body, dry: bool, shared: dict[str, Any], own: dict[str, Any])
     invocation = Invocation(reporter, dry, **shared)
     try:
         with _process_hooks(reporter):
-            invocation.validate()
+            _validate(invocation, body.__name__)
             status = body(invocation, **own)
     except BrokenPipeError:
         silence(sys.stdout)
@@ -113,6 +113,16 @@ def _execute(body: Body, dry: bool, shared: dict[str, Any], own: dict[str, Any])
         status = error.exit_status
     if status:
         raise Exit(f"The full log is in {log_file.path}" if log_file.path else None, code=status)
+
+
+def _validate(invocation: Invocation, task: str) -> None:
+    try:
+        invocation.validate()
+    except UsageError:
+        from pipeline.cli.results import recording
+
+        with recording(invocation, task):  # Or the last run's report would stand for this one.
+            raise
 
 
 def describe(error: JetshipError) -> str:

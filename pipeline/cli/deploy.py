@@ -1,10 +1,10 @@
 """The deploy task."""
 
 from contextlib import closing
-from pathlib import Path
+from dataclasses import replace
 
 from pipeline.cli.command import as_expected_error, command
-from pipeline.cli.flags import REPORTS, SELECTION, Invocation
+from pipeline.cli.flags import REPORTS, SELECTION, Invocation, typed_path
 from pipeline.errors import UsageError
 
 
@@ -20,6 +20,7 @@ from pipeline.errors import UsageError
     batch="How many hosts go between two looks at the failure count. Default: as --parallel.",
     max_failures="Leave out the remaining hosts once more than this many have failed. Default: 0.",
     restore="When a rollout stops, put the previous release back on the hosts already switched.",
+    no_hooks="Leave out after_activate and health_check, as for a rehearsal where no service runs.",
 )
 def deploy(
     run: Invocation,
@@ -29,6 +30,7 @@ def deploy(
     batch: int = 0,
     max_failures: int = 0,
     restore: bool = False,
+    no_hooks: bool = False,
 ) -> int:
     """Build, push, smoke-test and activate.
 
@@ -51,7 +53,9 @@ def deploy(
         if bundle == "":
             raise UsageError("usage", "--bundle is empty.", "Give it the file that `build --out` wrote.")
         targets = run.targets()
-        given = open_bundle(Path(bundle).expanduser()) if bundle else None
+        if no_hooks:
+            targets = [replace(target, after_activate=None, health_check=None) for target in targets]
+        given = open_bundle(typed_path(bundle)) if bundle else None
         if given:
             targets = [target_for_bundle(given, target, run.reporter) for target in targets]
         results += refusals(targets, require_hardware=run.require_hardware)

@@ -3,11 +3,10 @@
 import os
 import sys
 import textwrap
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.cli.command import command
-from pipeline.cli.flags import Invocation
+from pipeline.cli.flags import Invocation, typed_path
 from pipeline.cli.output import show
 from pipeline.errors import InputError, UsageError
 
@@ -34,7 +33,7 @@ def _diagnose(log: str | None) -> "Diagnosis":
     if log is None and (sys.stdin is None or sys.stdin.isatty()):
         raise UsageError("no-log", "There is no log to explain.", "Give --log FILE, or pipe one in.")
     try:
-        with sys.stdin.buffer if log in (None, "-") else Path(str(log)).expanduser().open("rb") as file:
+        with sys.stdin.buffer if log in (None, "-") else typed_path(str(log)).open("rb") as file:
             if os.fstat(file.fileno()).st_size > MOST_BYTES:
                 raise too_large()
             return diagnose(file)

@@ -1,5 +1,6 @@
 """The flags that tasks share, each declared once."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,11 @@ SELECTION = ("target", "all", "model", "file")
 REPORTS = ("report", "junit")
 
 
+def typed_path(text: str) -> Path:
+    """As in a shell, the ~ of an unknown user stays as it is."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
 @dataclass(frozen=True)
 class Invocation:
     """One run of a task: the shared flags as given, and where to report progress."""
@@ -53,7 +59,7 @@ class Invocation:
 
     def targets(self, *, default_all: bool = False) -> list[Target]:
         """The chosen targets, with --model and --host applied. Only a task that reads may default to all."""
-        project = load_project(Path(self.file).expanduser())
+        project = load_project(typed_path(self.file))
         for warning in project.warnings:
             self.reporter.warn(warning)
         if not (self.target or self.all or default_all):

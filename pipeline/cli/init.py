@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.cli.command import command
-from pipeline.cli.flags import Invocation
+from pipeline.cli.flags import Invocation, typed_path
 from pipeline.cli.output import show
 from pipeline.config.platforms import resolve
 from pipeline.config.problem import BadValueError
@@ -40,7 +40,7 @@ def init(
     """
     from pipeline.release.starter import REHEARSAL, starter_text
 
-    file, hosts = Path(run.file).expanduser(), parse_hosts(run.host)
+    file, hosts = typed_path(run.file), parse_hosts(run.host)
     if os.path.lexists(file) and not stdout:
         cure = "Give another --file, or --stdout to see the text and copy what you need."
         raise UsageError("file-exists", f"{file} is already there, and init replaces nothing.", cure)
@@ -104,7 +104,7 @@ def _stand_in_target(host: Host, ssh_config: str | None) -> Target:
     with suppress(BadValueError):
         board = read_board(host.name)
     resolved = resolve({"board": board}, lambda message: None)
-    config = Path(ssh_config).expanduser().absolute() if ssh_config else None
+    config = typed_path(ssh_config).absolute() if ssh_config else None
     return Target(board, resolved.platform, (), board=board, jetpack=resolved.jetpack, ssh_config=config)
 
 

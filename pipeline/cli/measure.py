@@ -4,11 +4,10 @@ import re
 import shlex
 from collections.abc import Callable
 from json import dumps
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.cli.command import command
-from pipeline.cli.flags import SELECTION, Invocation
+from pipeline.cli.flags import SELECTION, Invocation, typed_path
 from pipeline.cli.output import show, table
 from pipeline.config.types import Host, Target
 from pipeline.errors import JetshipError, RefusedError, UsageError
@@ -89,7 +88,7 @@ def profile(
 
     def under_nsight(transport: "Transport", target: Target, host: Host, model: str) -> None:
         place = re.sub(r"[^\w.]+", "-", host.spec).strip("-")
-        file = Path(out).expanduser() / f"{model}-{target.name}-{place}.ncu-rep"
+        file = typed_path(out) / f"{model}-{target.name}-{place}.ncu-rep"
         nsight.record_report(transport, target, model, options, file, run.reporter)
         show(f"Wrote {file}")
 

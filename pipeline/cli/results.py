@@ -4,10 +4,9 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from pipeline.cli.command import as_expected_error
-from pipeline.cli.flags import Invocation
+from pipeline.cli.flags import Invocation, typed_path
 from pipeline.cli.output import harmless, show, table, write
 from pipeline.errors import UsageError
 from pipeline.release.report import Failure, Result, exit_status, to_json
@@ -77,7 +76,7 @@ def _write_all(run: Invocation, task: str, results: list[Result]) -> None:
 
 
 def _write(name: str, text: str, mode: str) -> None:
-    path = Path(name).expanduser()
+    path = typed_path(name)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open(mode, encoding="utf-8") as stream:

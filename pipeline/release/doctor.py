@@ -149,4 +149,6 @@ def _root(transport: Transport, root: str) -> Iterator[Verdict]:
     )
     if blocked:
         message = f"The login user cannot write {root}: {blocked} is not a folder open to it."
-        yield problem(RefusedError("root-unwritable", message, "Mend its owner or mount, or change `root`."))
+        yield problem(
+            RefusedError("root-not-writable", message, "Mend its owner or mount, or change `root`.")
+        )

@@ -107,7 +107,7 @@ def test_doctor_names_each_problem_with_its_cure(tmp_path):
         gtx_1060 = gpu_environment(resolve_platform(arch="sm_61"))
         done = jetship("doctor", "--toolchain", "native", cwd=tmp_path, env=gtx_1060)
     assert done.returncode == 4
-    for words in ("[no-binary-for-gpu]", "Why: ", "jetship init --host", "[root-unwritable]", "to mend: 3"):
+    for words in ("[no-binary-for-gpu]", "Why: ", "jetship init --host", "[root-not-writable]", "to mend: 3"):
         assert words in done.stdout
 
 

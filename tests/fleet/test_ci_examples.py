@@ -8,6 +8,8 @@ from pathlib import Path
 
 import yaml
 
+from pipeline.config.hosts import parse_host
+from pipeline.device.ssh.settings import SILENT_SECONDS, resolve
 from pipeline.progress import Reporter
 from pipeline.sim.programs import layer
 from tests.support.bundles import TOOLCHAIN
@@ -76,3 +78,7 @@ def test_the_commands_of_both_go_from_matrix_to_device(project):
     assert '"include"' in (project.folder / "output").read_text()
     rows = yaml.safe_load((project.folder / "matrix.yml").read_text())[".each"]["parallel"]["matrix"]
     assert rows == [{"TARGET": "test", "MODEL": "net"}]
+
+
+def test_their_ssh_config_keeps_the_deadline_for_a_silent_link():
+    assert resolve(parse_host("board"), CHECKOUT / "examples/ci/ssh_config").silent_seconds == SILENT_SECONDS

@@ -10,7 +10,7 @@ from tests.support.models import save, tiny_mlp
 USERS_TESTS = """
 import numpy as np, onnxruntime, pytest
 
-@pytest.mark.jetship("net")
+@pytest.mark.jetship("Net")
 def test_answer(jetship_model):
     inputs = {"x": np.arange(8, dtype="float32")[None]}
     [expected] = onnxruntime.InferenceSession("net.onnx").run(None, inputs)

@@ -134,3 +134,18 @@ def test_a_cancelled_job_still_reports(project, bundles):
     assert job.returncode == 143
     results = json.loads((project.folder / "r.json").read_text())["results"]
     assert [result["error"]["code"] for result in results[:3]] == ["interrupted", "interrupted", "skipped"]
+
+
+def test_a_usage_error_is_reported_too(project):
+    outcome = project.run("deploy", "--toolchain", "dockr")
+    assert (outcome.status, outcome.codes) == (1, ["usage"])
+
+
+def test_a_mistyped_home_folder_is_bad_input(project):
+    assert project.run("deploy", "--bundle", "~nobody-of-that-name/net.tar").status == 2
+
+
+def test_a_rehearsal_can_leave_out_the_hooks(project, bundles):
+    project.describe(after_activate="false", health_check="false")
+    assert project.deploy(bundles[0]).codes == ["after-activate-failed"]
+    assert project.deploy(bundles[0], "--no-hooks").codes == ["ok"]

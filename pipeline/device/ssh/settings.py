@@ -16,6 +16,7 @@ from pipeline.errors import InputError
 
 CONNECT_SECONDS = 15
 PING_SECONDS = 5
+_DEBIAN_BATCH_INTERVAL = 300  # Debian's and Ubuntu's ssh set it by themselves under BatchMode.
 SILENT_SECONDS = 30
 _RESOLVE_SECONDS = 30  # `Match exec` may run anything.
 
@@ -63,6 +64,8 @@ class Settings:
     @property
     def silent_seconds(self) -> int:
         interval = self.number("serveraliveinterval", 0)
+        if interval == _DEBIAN_BATCH_INTERVAL:
+            return SILENT_SECONDS
         return interval * self.number("serveralivecountmax", 1) if interval else SILENT_SECONDS
 
     def expand(self, text: str, **extra: str) -> str:
