@@ -41,8 +41,13 @@ class Finisher:
         def constant(number: float) -> Expr:
             return splat(real(number), lanes)
 
+        # Not Max and Min, which would turn NaN into a plausible number.
+        def at_least(x: Expr, low: Expr) -> Expr:
+            return tirx.Select(x < low, low, x)
+
         def clip(x: Expr, low: Expr, high: Expr) -> Expr:
-            return tirx.Min(tirx.Max(x, low), high)
+            raised = at_least(x, low)
+            return tirx.Select(raised > high, high, raised)
 
         functions = {**_EXACT, **self.functions}
         zero, one = constant(0), constant(1)
@@ -52,7 +57,7 @@ class Finisher:
             "Sub": tirx.Sub,
             "Mul": tirx.Mul,
             "Div": tirx.Div,
-            "Relu": lambda x: tirx.Max(x, zero),
+            "Relu": lambda x: at_least(x, zero),
             "PRelu": lambda x, slope: tirx.Select(x < zero, x * slope, x),
             "LeakyRelu": lambda x, slope: tirx.Select(x < zero, x * slope, x),
             "Clip": clip,

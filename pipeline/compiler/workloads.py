@@ -3,7 +3,8 @@
 A graph holds each as a node of the type Kernel in the domain "jetship", whose attribute "workload"
 is `encode(workload)`. The node's inputs are the workload's own, then its epilogue's operands, and
 it has one output. Tensors are dense and in C order, and only their element counts matter: the
-node's declared output shape may be any with the right count. Sums are kept in fp32.
+node's declared output shape may be any with the right count. Sums are kept in fp32, but for
+the short partial sums of `gpu.cores.Half2Core`.
 """
 
 import hashlib

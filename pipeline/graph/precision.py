@@ -10,7 +10,6 @@ import onnx_ir as ir
 from pipeline.config.types import Precision
 from pipeline.errors import InputError
 from pipeline.graph.builder import Builder
-from pipeline.graph.operators import MOVES
 from pipeline.graph.rewrites import REWRITES
 from pipeline.graph.simplify import rebuild
 from pipeline.graph.values import Value, dtype, known
@@ -24,6 +23,7 @@ _ALWAYS_HALF = {"Conv", "Gemm", "MatMul"}
 # These overflow in fp16, or turn a small error into a large one.
 _SENSITIVE = {"Cos", "Cosh", "CumProd", "CumSum", "Exp", "Log", "Mod", "NonMaxSuppression", "Pow"}
 _SENSITIVE |= {"ReduceProd", "ReduceSum", "Sin", "Sinh", "Sqrt", "Tan"}
+_ROUNDING = {"Ceil", "Floor", "Round"}
 # Half of fp16's range: a mask of this size plus a score is still finite, and still masks.
 _MASK_LIMIT = 32752.0
 _SMALLEST = float(np.finfo(HALF).smallest_normal)
@@ -41,9 +41,10 @@ def refuse_quantized(model: ir.Model) -> None:
 
 def convert(model: ir.Model, inputs: Sequence[TensorSpec], precision: Precision) -> ir.Model:
     builder = Builder(REWRITES)
-    read = (
-        partial(_read_as_half, builder, set()) if precision == "fp16" else partial(_read_as_single, builder)
-    )
+    if precision == "fp16":
+        read = partial(_read_as_half, builder, _positions(model.graph), set())
+    else:
+        read = partial(_read_as_single, builder)
     return rebuild(model, inputs, builder, read)
 
 
@@ -53,12 +54,22 @@ def _read_as_single(g: Builder, node: ir.Node) -> None:
     _apply(g, node, inputs, **({"to": int(ir.DataType.FLOAT)} if halves else {}))
 
 
-def _read_as_half(g: Builder, wide: set[Value], node: ir.Node) -> None:
+def _positions(graph: ir.Graph) -> set[ir.Node]:
+    """The arithmetic that ends in a whole number, as pixel coordinates do: fp16 would be off by one."""
+    found: set[ir.Node] = set()
+    for node in reversed(graph):
+        readers = (reader for value in node.outputs if _is_float(value) for reader in value.consumers())
+        if node.op_type in _ROUNDING or (node.op_type not in _ALWAYS_HALF and found.intersection(readers)):
+            found.add(node)
+    return found
+
+
+def _read_as_half(g: Builder, positions: set[ir.Node], wide: set[Value], node: ir.Node) -> None:
     """`wide` gathers the values that may lie outside fp16's range, as attention masks do."""
     inputs = [g.look_up(value) for value in node.inputs]
     floats = [x for x in inputs if _is_float(x)]
     wide.update(x for x in floats if _overflows(x))
-    if _runs_in_half(node, inputs, floats, wide):
+    if node not in positions and _runs_in_half(node, inputs, floats, wide):
         inputs = [_narrowed(g, x, x in wide) if _is_float(x) else x for x in inputs]
         _apply(g, node, inputs)
         return
@@ -73,7 +84,8 @@ def _runs_in_half(node: ir.Node, inputs: list[Any], floats: list[Value], wide: s
     op_type = node.op_type
     if not floats or op_type in _SENSITIVE or op_type == "Cast":
         return False
-    if wide.intersection(floats) and not (op_type in ("Add", "Where") and _feeds_softmax(node.outputs[0])):
+    masks_scores = op_type in ("Add", "Where") and _feeds_softmax(node.outputs[0])
+    if wide.intersection(floats) and not masks_scores:
         return False
     if op_type in _ALWAYS_HALF:
         return True
@@ -85,7 +97,7 @@ def _runs_in_half(node: ir.Node, inputs: list[Any], floats: list[Value], wide: s
         return False
     halves = [dtype(x) == HALF for x in floats if x.const_value is None]
     # Joining fp16 with fp32 would only lose what was kept in fp32.
-    return bool(halves) and (all(halves) if op_type in MOVES else any(halves))
+    return bool(halves) and (any(halves) if masks_scores else all(halves))
 
 
 def _feeds_softmax(value: Value) -> bool:

@@ -41,7 +41,7 @@ def load_model(model: Model, reporter: Reporter) -> LoadedModel:
         graph = _deserialize(proto, file).graph
     except (DecodeError, ir.serde.SerdeError, ValueError) as error:
         raise diagnose.not_onnx(file, str(error)) from error
-    _check_external_sizes(graph)
+    _check_external_data(graph)
     outputs = declared_outputs(graph)
     return LoadedModel(file, fixed_inputs(graph, model), outputs, proto)
 
@@ -55,7 +55,7 @@ def _deserialize(proto: onnx.ModelProto, file: Path) -> ir.Model:
     return model
 
 
-def _check_external_sizes(graph: ir.Graph) -> None:
+def _check_external_data(graph: ir.Graph) -> None:
     for value in graph.initializers.values():
         tensor = value.const_value
         if isinstance(tensor, ir.ExternalTensor):
@@ -66,3 +66,13 @@ def _check_external_sizes(graph: ir.Graph) -> None:
                     f"{tensor.path} is cut short: its {size} bytes end before the weight {value.name!r}.",
                     "Copy, download or export the model and its data files again.",
                 )
+            try:
+                tensor.numpy()  # onnx-ir refuses a link, which could name any file on this machine.
+            except ValueError as error:
+                raise InputError(
+                    "bad-external-data",
+                    f"{tensor.path} is a symbolic or hard link, and weights are not read through links.",
+                    "Copy the model and its data files into a folder with `cp -L`, or use an hf:// path.",
+                    log=str(error),
+                ) from error
+            tensor.release()

@@ -1,5 +1,6 @@
 """The right answers: ONNX Runtime's, on the user's own file."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from pipeline.errors import InputError
 from pipeline.model.load import LoadedModel
 from pipeline.model.samples import Arrays, random_samples, read_sample
 from pipeline.model.source import sample_files
+from pipeline.tensors import TensorSpec
 
 FP32 = Tolerance(rtol=1e-4, atol=1e-6)
 FP16 = Tolerance(rtol=2e-2, atol=1e-4)
@@ -47,6 +49,17 @@ def reference_samples(loaded: LoadedModel, model: Model) -> list[tuple[Arrays, A
             "Give real inputs with `samples: samples/*.npz`. If they give NaN too, check the weights.",
         )
     return results
+
+
+def require_findings(samples: Sequence[tuple[Arrays, Arrays]], outputs: Sequence[TensorSpec]) -> None:
+    """A detector that finds nothing passes whatever it computed."""
+    for index, spec in enumerate(outputs):
+        if -1 in spec.shape and not any(expected[index].size for _, expected in samples):
+            raise InputError(
+                "bad-samples",
+                f"The output {spec.name!r} is empty on every smoke input, which would prove nothing.",
+                "Give at least one input in which the model finds something, with `samples: samples/*.npz`.",
+            )
 
 
 def tolerance_for(loaded: LoadedModel, model: Model) -> Tolerance:

@@ -100,7 +100,7 @@ def _make_bundle(
     from pipeline.bundle.write import write_bundle
     from pipeline.graph.prepare import prepare
     from pipeline.model.load import load_model
-    from pipeline.model.reference import reference_samples, tolerance_for
+    from pipeline.model.reference import reference_samples, require_findings, tolerance_for
     from pipeline.release import assemble
 
     with reporter.step(f"Load {model.name}"):
@@ -109,6 +109,7 @@ def _make_bundle(
         prepared = prepare(loaded, request.platform, model.precision)
     with reporter.step("Compute the reference outputs"):
         samples = reference_samples(loaded, model)
+        require_findings(samples, prepared.outputs)
     with reporter.step(f"Set up the {toolchain.kind} toolchain"):
         toolchain.ensure(reporter)
     with reporter.step(f"Compile for {target_name}"):

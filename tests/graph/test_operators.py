@@ -6,11 +6,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 
 from benchmarks.in_process import Workshop, run_release
 from pipeline.config.platforms import resolve_platform
 from pipeline.config.types import Model
+from pipeline.errors import InputError
 from pipeline.model.load import load_model
 from pipeline.model.reference import reference_samples
 from pipeline.progress import Reporter
@@ -51,17 +53,69 @@ def test_operators_on_a_gpu(tmp_path, name):
     check(Workshop.open(resolve_platform(**real_gpu_keys()), TOOLCHAIN), MODELS[name](), tmp_path)
 
 
-@pytest.mark.parametrize("name", ["selections", "detector_head"])
-def test_our_own_kernels_on_a_simulated_nano(tmp_path, name):
+def passes_on_a_simulated_nano(proto, folder, precision=None, **keys):
     platform = with_x86_host(resolve_platform(board="jetson-nano", jetpack="4.6"))
-    release = unpack(build_bundle(MODELS[name](), platform, tmp_path), tmp_path / "release")
+    release = unpack(build_bundle(proto, platform, folder, precision, **keys), folder / "release")
     environment = os.environ | gpu_environment(platform)
     done = subprocess.run([release / "run", "smoke"], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("name", ["selections", "detector_head"])
+def test_our_own_kernels_on_a_simulated_nano(tmp_path, name):
+    passes_on_a_simulated_nano(MODELS[name](), tmp_path)
+
+
 def test_a_detector_may_find_nothing(workshop, tmp_path):
     assert [output.shape for output in check(workshop, detector_head(100), tmp_path)] == [(2, 0, 4), (0,)]
+
+
+def test_samples_in_which_it_finds_nothing_are_refused(tmp_path):
+    with pytest.raises(InputError, match="empty on every smoke input"):
+        build_bundle(detector_head(100), resolve_platform(), tmp_path)
+
+
+# Each starts from m, a copy of x that a MatMul has made fp16.
+HARD_FOR_FP16 = {
+    "an offset for each class": (
+        "c = ArgMax<axis=1>(m) f = Cast<to=1>(c) o = Mul(f, far) b = Add(m, o) y = Sub(b, o)",
+        [0, 1, 2, 3],
+    ),
+    "the norm of zeros": (
+        "p = Mul(m, m) v = ReduceMean(p) a = Add(v, tiny) s = Sqrt(a) r = Reciprocal(s) y = Mul(m, r)",
+        [0, 0, 0, 0],
+    ),
+    "a cube": ("p = Pow(m, three) r = ReduceSum(p) y = Div(p, r)", [50, 1, 2, 3]),
+    "pixel positions": ("p = Mul(m, far) f = Floor(p) y = Sub(p, f)", [0.125, 0.25, 0.5, 0.75]),
+}
+
+
+def parsed(body, signature="(float[1, 4] x) => (float[1, 4] y)"):
+    numbers = "float far = {30001}, float tiny = {1e-12}, float three = {3}, float scale = {0.015625}"
+    eye = f"float[4, 4] eye = {{{', '.join(map(str, np.eye(4).ravel()))}}}"
+    header = '<ir_version: 9, opset_import: ["": 17]>'
+    return onnx.parser.parse_model(f"{header} net {signature} <{numbers}, {eye}> {{ {body} }}")
+
+
+@pytest.mark.parametrize("case", HARD_FOR_FP16)
+def test_what_fp16_keeps_in_fp32_stays_there(workshop, tmp_path, case):
+    body, x = HARD_FOR_FP16[case]
+    np.savez(tmp_path / "sample.npz", x=np.float32([x]))
+    samples = (str(tmp_path / "sample.npz"),)
+    check(workshop, parsed(f"m = MatMul(x, eye) {body}"), tmp_path, precision="fp16", samples=samples)
+
+
+@pytest.mark.parametrize("body", ["y = Relu(x)", "m = MatMul(x, eye) y = Relu(m)"])
+def test_relu_does_not_hide_nan(workshop, tmp_path, body):
+    manifest = workshop.build(Model("net", str(save(parsed(body), tmp_path / "model.onnx"))), tmp_path)
+    assert np.isnan(run_release(tmp_path, manifest, [np.full((1, 4), np.nan, "float32")])).all()
+
+
+def test_fp16_attention_scores_do_not_overflow_on_a_simulated_nano(tmp_path):
+    signature = "(float[1, 1, 16, 64] q, float[1, 1, 64, 16] k) => (float[1, 1, 16, 16] y)"
+    np.savez(tmp_path / "sample.npz", q=np.full((1, 1, 16, 64), 100.0), k=np.full((1, 1, 64, 16), 100.0))
+    model = parsed("m = MatMul(q, k) y = Mul(m, scale)", signature)
+    passes_on_a_simulated_nano(model, tmp_path, "fp16", samples=(str(tmp_path / "sample.npz"),))
 
 
 def test_an_attention_mask_survives_fp16(workshop, tmp_path):

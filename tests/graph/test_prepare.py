@@ -99,6 +99,11 @@ def test_fp32_widens_an_fp16_file(prepared):
             "unsupported-operator",
             ["'count' (Shape)", "depends on the data"],
         ),
+        (
+            [node("NonZero", ["x"], ["found"]), node("ReduceMax", ["found"], ["y"], "last")],
+            "unsupported-operator",
+            ["'last' (ReduceMax)", "depends on the data"],
+        ),
         ([node("Concat", ["x", "n"], ["y"], "join", axis=0)], "invalid-model", ["'join' (Concat)"]),
         ([node("Relu", ["nowhere"], ["y"], "act")], "unsupported-operator", ["'nowhere'"]),
     ],

@@ -100,6 +100,15 @@ def test_bad_external_data(tmp_path, content, code):
     assert "weights.data" in error.message
 
 
+@pytest.mark.parametrize("link", ["symlink_to", "hardlink_to"])
+def test_linked_external_data_is_named_for_what_it_is(tmp_path, link):
+    (tmp_path / "snapshot").mkdir()
+    path, data = save_external(tmp_path / "snapshot/model.onnx"), tmp_path / "snapshot/weights.data"
+    getattr(data, link)(data.rename(tmp_path / "blob"))
+    error = refusal(path)
+    assert (error.code, "cp -L" in error.cure) == ("bad-external-data", True)
+
+
 def test_the_line_printed_for_a_dynamic_axis_works(tmp_path):
     inputs = {"images:0": ["batch", 3, None, "width"], "a/b": ["batch", 1, 1, 1]}
     path = save(make_model([node("Add", list(inputs), ["y"])], inputs, {"y": None}), tmp_path / "model.onnx")

@@ -33,9 +33,9 @@ RUNNING = (
     Entry(
         "illegal-address",
         "CUDA_ERROR_ILLEGAL_ADDRESS",
-        "A kernel read or wrote outside its memory: an index in the input, such as a token id, is out of "
-        "range, or the kernel is wrong.",
-        "Check the range of integer inputs and `samples`. If they are valid, report it with the model; "
+        "A kernel read or wrote outside its memory. In stock TVM an index in the input, such as a token id, "
+        "may be out of range. jetship clamps those, so there the kernel is wrong.",
+        "With stock TVM, check the range of integer inputs. Otherwise report it with the model; "
         "compute-sanitizer names the kernel.",
         ("cuda_error_(?:illegal|misaligned)_address", "illegal memory access", "cudaerrorillegaladdress"),
         Role.CANDIDATE,

@@ -26,6 +26,7 @@ class Shape:
     right_depth_lanes: int  # Along the depth, where the right matrix is stored transposed.
     output_lanes: int
     windowed: bool  # Finding an element of the left matrix takes divisions.
+    weighted: bool  # The right matrix is a layer's weights, not an activation.
 
 
 class Product(ABC):
@@ -78,6 +79,7 @@ class ConvProduct(Product):
             right_depth_lanes=1,
             output_lanes=common_lanes(OUTPUT_LANES, filters),
             windowed=window != Window(window.batch, window.size) or conv.channels_first_input,
+            weighted=True,
         )
         self.left_elements = window.batch * math.prod(window.size) * conv.channels
         self.right_columns = round_up(filters, _FILTER_PADDING)
@@ -124,6 +126,7 @@ class BatchProduct(Product):
             right_depth_lanes=_lanes(matmul.right, 2, matmul.depth, widest),
             output_lanes=_lanes(matmul.output, 3, matmul.columns, OUTPUT_LANES),
             windowed=False,
+            weighted=False,
         )
         self.left_elements = matmul.left.elements
         self.right_elements = matmul.right.elements

@@ -166,7 +166,8 @@ def possible_plans(shape: Shape, gpu: Gpu) -> Iterator[Plan]:
 def _cores(shape: Shape, gpu: Gpu) -> list[Core]:
     if shape.dtype == "float16" and gpu.sm >= 70:
         return [Core.TENSOR]
-    if shape.dtype == "float16" and gpu.sm in _HALF2_ARCHS:
+    # Between two activations, as in attention, even a few terms can overflow fp16 before they are scaled.
+    if shape.dtype == "float16" and gpu.sm in _HALF2_ARCHS and shape.weighted:
         return [Core.HALF2, Core.FMA]
     return [Core.FMA]
 

@@ -150,6 +150,7 @@ CONVERTERS: dict[str, Converter] = {
     "Max": _elementwise(lambda a, b: keep_nan(a, tirx.Select(a > b, a, b))),
     "Min": _elementwise(lambda a, b: keep_nan(a, tirx.Select(a < b, a, b))),
     "Mod": modulo,
+    "Relu": _elementwise(lambda x: tirx.Select(x < number(0, x), number(0, x), x)),  # Keeps NaN.
     "PRelu": _elementwise(lambda x, slope: tirx.Select(x < number(0, x), x * slope, x)),
     "Pow": _elementwise(power),
     "Round": _elementwise(tirx.nearbyint),

@@ -8,7 +8,17 @@ import numpy as np
 
 from pipeline.graph.builder import Builder, Rewrite
 from pipeline.graph.operators import REDUCTIONS
-from pipeline.graph.values import UnsupportedError, Value, along, dtype, integers, rank, shape, sizes
+from pipeline.graph.values import (
+    FIX_SIZE,
+    UnsupportedError,
+    Value,
+    along,
+    dtype,
+    integers,
+    rank,
+    shape,
+    sizes,
+)
 
 
 def widened(g: Builder, x: Value) -> Value:
@@ -49,9 +59,10 @@ def log1p(g: Builder, x: Value) -> Value:
 
 
 def expm1(g: Builder, x: Value) -> Value:
+    """Kahan's way again: the error of exp cancels against that of its logarithm."""
     wide = widened(g, x)
     grown = g.Exp(wide)
-    near_zero = g.Mul(g.Tanh(g.Mul(wide, 0.5)), g.Add(grown, 1))
+    near_zero = g.Where(g.Equal(grown, 1), wide, g.Mul(g.Sub(grown, 1), g.Div(wide, g.Log(grown))))
     return g.CastLike(g.Where(g.Less(g.Abs(wide), 1), near_zero, g.Sub(grown, 1)), x)
 
 
@@ -71,7 +82,10 @@ def reduction(
     chosen = sorted({axis % rank(x) for axis in integers(axes, "axes")}) if axes is not None else []
     if not chosen and (noop_with_empty_axes or rank(x) == 0):
         return x
-    return g.keep(op_type, [x, chosen or range(rank(x))], {"keepdims": keepdims})[0]
+    chosen = chosen or list(range(rank(x)))
+    if any(sizes(x)[axis] == -1 for axis in chosen):
+        raise UnsupportedError("it reduces an axis whose size depends on the data", FIX_SIZE)
+    return g.keep(op_type, [x, chosen], {"keepdims": keepdims})[0]
 
 
 def log_sum_exp(g: Builder, x: Value, axes: Value | None = None, **options: int) -> Value:

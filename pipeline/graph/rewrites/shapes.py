@@ -157,8 +157,10 @@ def pad(
     margins = [0] * 2 * rank(x)
     for index, axis in enumerate(chosen):
         before, after = given[index], given[index + len(chosen)]
-        x = g.Slice(x, [max(-before, 0)], [shape(x)[axis] + min(after, 0)], [axis])
-        widths = max(before, 0), max(after, 0)
+        size = shape(x)[axis]
+        x = g.Slice(x, [max(-before, 0)], [max(size + min(after, 0), 0)], [axis])
+        # A crop that goes past the data eats into the other side's margin.
+        widths = max(before + min(size + after, 0), 0), max(after + min(size + before, 0), 0)
         if mode == "constant":
             margins[axis % rank(x) :: rank(x)] = widths
         elif any(widths):
