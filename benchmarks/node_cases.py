@@ -11,15 +11,15 @@ from typing import Any, Literal
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import numpy_helper
 from onnx.backend.test.case import node as suite
-from onnx.reference import ReferenceEvaluator
 
 from benchmarks.in_process import Workshop, run_release
 from pipeline.config.types import Model
 from pipeline.errors import InputError
 
-# Disputed: ONNX's own evaluator gives our answer for the case's graph, and not the expected one.
+# Disputed: outside the case's tolerance of the expected answer, but within it of ONNX Runtime's.
 # Broken: an error that is not a refusal.
 Outcome = Literal["right", "refused", "disputed", "wrong", "broken"]
 
@@ -82,20 +82,17 @@ def _attempt(case: Any, workshop: Workshop, constants: frozenset[str]) -> tuple[
             return "broken", f"{type(error).__name__}: {error}"[:600]
     for index, (output, reference) in enumerate(zip(outputs, expected, strict=True)):
         if problem := _difference(output, reference, case):
-            # Constants are folded by that same evaluator, so there it is no second opinion.
-            disputed = not constants and _evaluator_agrees(case, inputs, outputs, expected)
+            disputed = _onnx_runtime_agrees(model, inputs, outputs, case)
             return "disputed" if disputed else "wrong", f"output {index}: {problem}"
     return "right", ""
 
 
-def _evaluator_agrees(case: Any, inputs: dict[str, Any], outputs: list[Any], expected: list[Any]) -> bool:
-    with np.errstate(all="ignore"):
-        evaluated: Any = ReferenceEvaluator(case.model).run(None, inputs)
-
-    def matches(arrays: list[Any]) -> bool:
-        return not any(_difference(a, b, case) for a, b in zip(arrays, evaluated, strict=True))
-
-    return matches(outputs) and not matches(expected)
+def _onnx_runtime_agrees(model: Any, inputs: dict[str, Any], outputs: list[Any], case: Any) -> bool:
+    try:
+        theirs = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
+    except Exception:  # Its errors share no base class.
+        return False
+    return not any(_difference(a, b, case) for a, b in zip(outputs, theirs, strict=True))
 
 
 def _as_array(item: Any) -> Any:

@@ -18,6 +18,7 @@ from typing import Any, get_args
 
 import msgspec
 import onnx
+import onnx.reference  # Imported once, before the forks.
 
 from benchmarks.in_process import Workshop
 from benchmarks.node_cases import Outcome, Verdict, cases_of, families, judge
@@ -69,7 +70,8 @@ def summary(verdicts: list[Verdict]) -> str:
         return ", ".join(f"{counts[name]} {name}" for name in get_args(Outcome))
 
     retried = [verdict.with_constants for verdict in verdicts if verdict.with_constants]
-    lines = [f"{v.with_constants or v.outcome}: {v.case}: {v.detail}" for v in verdicts if _is_failure(v)]
+    notable = (v for v in verdicts if _is_failure(v) or "disputed" in (v.outcome, v.with_constants))
+    lines = [f"{v.with_constants or v.outcome}: {v.case}: {v.detail}" for v in notable]
     lines.append(f"{len(verdicts)} cases of onnx {onnx.__version__}: {tally([v.outcome for v in verdicts])}")
     lines.append(
         f"{len(retried)} refused for a parameter given at run time, with it constant: {tally(retried)}"

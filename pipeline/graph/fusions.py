@@ -19,7 +19,8 @@ def fuse(model: ir.Model, inputs: Sequence[TensorSpec]) -> ir.Model:
 
 
 def _read(g: Builder, node: ir.Node) -> None:
-    result = _layer_norm(g, node) if node.op_type == "Div" else None
+    join = {"Div": _layer_norm, "Sub": _log_softmax}.get(node.op_type)
+    result = join(g, node) if join else None
     if result is None and node.op_type in ("Add", "Mul"):
         result = _fold_into_producer(g, node, 0) or _fold_into_producer(g, node, 1)
     if result is None:
@@ -82,9 +83,36 @@ def _layer_norm(g: Builder, divide: ir.Node) -> Value | None:
     squares = square.inputs[1] is centred if square.op_type == "Mul" else _number(square.inputs[1]) == 2
     if not squares or -1 in sizes(x) or dtype(x) not in (np.float16, np.float32):
         return None
-    covered = (mean, centre, square, variance, add, root, divide)
-    g.origin = "\n".join(dict.fromkeys(str(node.name) for node in covered))
+    g.origin = _joined_names(mean, centre, square, variance, add, root, divide)
     return g.LayerNormalization(g.look_up(x), np.ones(sizes(x)[-1], dtype(x)), epsilon=epsilon)
+
+
+def _log_softmax(g: Builder, subtract: ir.Node) -> Value | None:
+    """s - log(sum(exp(s))) with s = x - max(x). As written, the likeliest class rounds to exactly 0."""
+    shift, log = _made_by(subtract.inputs[0], "Sub"), _made_by(subtract.inputs[1], "Log")
+    if shift is None or log is None:
+        return None
+    x, peak, total = (
+        shift.inputs[0],
+        _made_by(shift.inputs[1], "ReduceMax"),
+        _made_by(log.inputs[0], "ReduceSum"),
+    )
+    if peak is None or total is None or (exp := _made_by(total.inputs[0], "Exp")) is None:
+        return None
+    axis = _only_axis(peak)
+    if (
+        axis is None
+        or axis != _only_axis(total)
+        or peak.inputs[0] is not x
+        or exp.inputs[0] is not shift.outputs[0]
+    ):
+        return None
+    g.origin = _joined_names(peak, shift, exp, total, log, subtract)
+    return g.LogSoftmax(g.look_up(x), axis=axis)
+
+
+def _joined_names(*nodes: ir.Node) -> str:
+    return "\n".join(dict.fromkeys(str(node.name) for node in nodes))
 
 
 def _made_by(value: Value | None, *op_types: str) -> ir.Node | None:
@@ -92,12 +120,16 @@ def _made_by(value: Value | None, *op_types: str) -> ir.Node | None:
     return node if node is not None and node.op_type in op_types else None
 
 
+def _only_axis(reduction: ir.Node) -> int | None:
+    """The one axis that it reduces and keeps."""
+    axes, keeps = reduction.inputs[1], reduction.attributes.get_int("keepdims", 1)
+    chosen = integers(axes, "axes") if axes and keeps else []
+    return chosen[0] if len(chosen) == 1 else None
+
+
 def _row_mean(value: Value | None) -> ir.Node | None:
     node = _made_by(value, "ReduceMean")
-    if node is None or not node.attributes.get_int("keepdims", 1):
-        return None
-    x, axes = node.inputs
-    return node if x and axes and integers(axes, "axes") == [rank(x) - 1] else None
+    return node if node and _only_axis(node) == rank(node.outputs[0]) - 1 else None
 
 
 def _number(value: Value | None) -> float | None:

@@ -1,6 +1,7 @@
 """Rewritten operators, through the compiler and the runtime, against ONNX Runtime."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -126,4 +127,4 @@ def test_a_sample_of_the_node_tests():
     command = [sys.executable, "-m", "benchmarks.node_tests", "--sample", "40"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert int(done.stdout.split(": ")[1].split()[0]) >= 20, done.stdout
+    assert int(re.search(r"(\d+) right", done.stdout)[1]) >= 20, done.stdout
