@@ -49,7 +49,8 @@ def untrained(name: str, **options: Any) -> Callable[[], Any]:
             if isinstance(layer, torch.nn.BatchNorm2d):
                 layer.momentum = None
         if not name.startswith("ssd"):
-            model.train()(torch.rand(4, 3, 128, 128))  # Real statistics keep the activations from vanishing.
+            # Statistics of inputs like smoke's keep the activations from vanishing, or from exploding.
+            model.train()(torch.randn(4, *IMAGE[1:]))
         return model
 
     return make
