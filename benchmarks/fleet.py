@@ -25,6 +25,7 @@ Faults = Mapping[str, Fault]
 def by_jetship(fleet: ContainerFleet, bundle: Bundle, faults: Faults) -> None:
     hosts = list(fleet.containers)
     target = {"hosts": hosts, "ssh_config": "ssh_config", "root": ROOT, "health_check": HEALTH_CHECK}
+    target["mcpu"] = "native"
     targets, report = fleet.folder / "targets.yaml", fleet.folder / "report.json"
     targets.write_text(json.dumps({"models": {"net": {"path": RESNET18.path}}, "targets": {"cpu": target}}))
     flags = {"file": targets, "report": report, "bundle": bundle.path, "parallel": BATCH, "max-failures": 3}
@@ -77,7 +78,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="jetship-fleet.") as name:
         folder = Path(name)
-        old, new = (build_for_cpu(model) for model in (RESNET18, retrained(RESNET18, folder)))
+        old, new = (build_for_cpu(model, mcpu="native") for model in (RESNET18, retrained(RESNET18, folder)))
         jobs = {"first install": old, "new last layer": new, "no change": new}
         with running_fleet(connect_engine(), folder / "fleet", arguments.hosts, disk_megabytes=256) as fleet:
             after_canary = list(fleet.containers)[1:]

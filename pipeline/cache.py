@@ -19,11 +19,11 @@ def cache_path(*parts: str) -> Path:
 
 def cached_folder(kind: str, key: str, fill: Callable[[Path], None]) -> tuple[Path, bool]:
     """The folder for `key`, and whether `fill` had to make it. It appears whole or not at all."""
-    from filelock import FileLock  # Slow to import, and `--help` never needs it.
-
     folder = cache_path(kind, key)
     if folder.is_dir():
         return folder, False
+    from filelock import FileLock  # Slow to import, and a hit never needs it.
+
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f".{key}.lock")):
         if folder.is_dir():

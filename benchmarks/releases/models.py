@@ -16,8 +16,8 @@ from pipeline.release.build import build
 RESNET18 = Model("net", "example://resnet18", {"input": (1, 3, 224, 224)})
 
 
-def build_for_cpu(model: Model) -> Bundle:
-    return build(Target("cpu", resolve_platform(), (model,)), model, "native", Reporter()).bundle
+def build_for_cpu(model: Model, **platform: str) -> Bundle:
+    return build(Target("cpu", resolve_platform(**platform), (model,)), model, "native", Reporter()).bundle
 
 
 def retrained(model: Model, folder: Path) -> Model:

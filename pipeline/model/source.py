@@ -3,7 +3,10 @@
 import glob
 import hashlib
 import mmap
+import os
 import re
+import time
+from io import BufferedReader
 from pathlib import Path, PurePosixPath
 
 from pipeline.cache import cached_folder
@@ -14,6 +17,8 @@ from pipeline.progress import Reporter
 
 EXAMPLE_SCHEME = "example://"
 EXAMPLES = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"}
+_LARGE_BYTES = 2**24
+_SETTLED_SECONDS = 3  # Longer than a tick of any file system's clock, in which a second write would not show.
 
 # A tensor's external_data field as protobuf stores it, up to the length of its "location" value.
 _LOCATION = re.compile(rb"\x6a.{1,2}\x0a\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x7f])", re.DOTALL)
@@ -66,11 +71,25 @@ def fingerprint(model: Model, reporter: Reporter) -> str:
     digest = hashlib.sha256()
     for file in (*locate(model, reporter), *sample_files(model)):
         try:
-            with file.open("rb") as stream:
-                digest.update(hashlib.file_digest(stream, "sha256").digest())
+            stream = file.open("rb")
         except OSError as error:
             raise _unreadable(file, error) from error
+        with stream:
+            digest.update(_content_hash(stream))
     return digest.hexdigest()
+
+
+def _content_hash(stream: BufferedReader) -> bytes:
+    """A large file is read again only once its inode has changed, which no write can avoid."""
+    stat = os.fstat(stream.fileno())
+    if stat.st_size < _LARGE_BYTES or time.time() - stat.st_ctime < _SETTLED_SECONDS:
+        return hashlib.file_digest(stream, "sha256").digest()
+
+    def fill(folder: Path) -> None:
+        (folder / "sha256").write_bytes(hashlib.file_digest(stream, "sha256").digest())
+
+    key = f"{stat.st_dev}-{stat.st_ino}-{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
+    return (cached_folder("hashes", key, fill)[0] / "sha256").read_bytes()
 
 
 def _external_names(file: Path) -> list[str]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from pipeline.bundle.contents import SUMS_FILE
-from pipeline.bundle.installer import installer_script
+from pipeline.bundle.installer import compact_installer_script
 from pipeline.bundle.read import Bundle
 from pipeline.config.types import Target
 from pipeline.device.conversation import Answers, Conversation
@@ -75,7 +75,7 @@ def script_for(call: Call) -> str:
     words = " ".join(f"--{name} {shlex.quote(str(value))}" for name, value in options.items() if value)
     sums = call.bundle.read(SUMS_FILE).decode().strip() if call.bundle and call.action == "deploy" else ""
     arguments = f"set -- --porcelain --root {quote_path(target.root)} {words}"
-    return f"sums={shlex.quote(sums)}\n{arguments}\n{installer_script()}"
+    return f"sums={shlex.quote(sums)}\n{arguments}\n{compact_installer_script()}"
 
 
 def _deployer() -> str:

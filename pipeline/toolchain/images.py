@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from filelock import FileLock
-
 from pipeline.cache import cache_path
 from pipeline.errors import BuildError
 from pipeline.progress import Advance, Reporter
@@ -70,6 +68,8 @@ def pull_base(client: "DockerClient", name: str, reporter: Reporter) -> None:
 
 
 def build_image(client: "DockerClient", image: Image, reporter: Reporter) -> None:
+    from filelock import FileLock  # Slow to import, and an unchanged build never needs it.
+
     prefix = install_layer(image.layer, reporter)
     with FileLock(cache_path("layers", f".{image.tag}.lock")):
         if has_image(client, image.tag):

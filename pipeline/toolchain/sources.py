@@ -1,6 +1,7 @@
 """jetship's own files, which jobs run and so their cache keys cover."""
 
 import hashlib
+import os
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parents[1]
@@ -8,9 +9,14 @@ PACKAGE = Path(__file__).resolve().parents[1]
 
 def source_files(*parts: str) -> list[Path]:
     """The files that the globs name in the package, and those under the folders that they name."""
-    named = [path for part in parts for path in PACKAGE.glob(part)]
-    every = {file for path in named for file in (path, *path.rglob("*"))}
-    return sorted(file for file in every if file.is_file() and "__pycache__" not in file.parts)
+    every: set[str] = set()
+    for path in (path for part in parts for path in PACKAGE.glob(part)):
+        if path.is_file():
+            every.add(str(path))
+        for folder, folders, names in os.walk(path):  # Several times faster than rglob.
+            folders[:] = [name for name in folders if name != "__pycache__"]
+            every.update(f"{folder}/{name}" for name in names)
+    return list(map(Path, sorted(every)))
 
 
 def source_digest(*parts: str) -> str:

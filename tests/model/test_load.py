@@ -1,4 +1,5 @@
 import io
+import os
 import pickle
 import zipfile
 
@@ -83,6 +84,20 @@ def test_external_data_counts_as_part_of_the_model(tmp_path, location):
     assert locate(model, Reporter()) == (tmp_path / "model.onnx", data)
     before = fingerprint(model, Reporter())
     data.write_bytes(data.read_bytes()[::-1])
+    assert fingerprint(model, Reporter()) != before
+
+
+def test_a_remembered_hash_does_not_outlive_a_write_that_keeps_size_and_time(tmp_path, monkeypatch):
+    monkeypatch.setenv("JETSHIP_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("pipeline.model.source._SETTLED_SECONDS", 0)
+    file = tmp_path / "model.onnx"
+    file.write_bytes(bytes(2**24))
+    model, written = Model("net", str(file)), file.stat()
+    before = fingerprint(model, Reporter())
+    assert list((tmp_path / "cache/hashes").glob("*/sha256")) and fingerprint(model, Reporter()) == before
+    while file.stat().st_ctime_ns == written.st_ctime_ns:
+        file.write_bytes(b"\1" * 2**24)
+        os.utime(file, ns=(written.st_atime_ns, written.st_mtime_ns))
     assert fingerprint(model, Reporter()) != before
 
 

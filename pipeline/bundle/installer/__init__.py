@@ -9,3 +9,10 @@ _PARTS = ("answers", "files", "lock", "stage", "receive", "unpack", "smoke", "ac
 @cache
 def installer_script() -> str:
     return "\n".join((Path(__file__).parent / f"{part}.sh").read_text() for part in _PARTS)
+
+
+@cache
+def compact_installer_script() -> str:
+    """With no comments or indentation, since a shell reads its standard input a byte at a time."""
+    lines = (line.lstrip() for line in installer_script().splitlines())
+    return "\n".join(line for line in lines if line and not line.startswith("#"))

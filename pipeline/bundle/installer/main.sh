@@ -1,8 +1,8 @@
 # The command line. jetship itself also passes --do, --model, --release, --size, --silence, --when and
 # --attempt, and puts SHA256SUMS in the variable `sums`.
 
-USAGE="Usage: install.sh BUNDLE.tar [--root DIR] [--keep N] [--after-activate COMMAND]\
- [--health-check COMMAND] [--smoke-timeout S] [--hook-timeout S] [--lock-wait S] [--who TEXT] [--porcelain]"
+USAGE="Usage: install.sh BUNDLE.tar [--root DIR] [--keep N] [--after-activate COMMAND] \
+[--health-check COMMAND] [--smoke-timeout S] [--hook-timeout S] [--lock-wait S] [--who TEXT] [--porcelain]"
 
 usage() {
     fail 1 usage "$1" "$USAGE"

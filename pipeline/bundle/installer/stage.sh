@@ -24,16 +24,25 @@ prepare_staging() {
 # copy_from FOLDER: whatever it holds of `lacking`, under any name.
 copy_from() {
     [ -n "$lacking" ] && [ -f "$1/SHA256SUMS" ] || return 0
-    copies=$(printf '%s\n' "$lacking" | awk -v sums="$1/SHA256SUMS" '
-        BEGIN { while ((getline line <sums) > 0) have[substr(line, 1, 64)] = substr(line, 67) }
-        $1 in have { print $2, have[$1] }')
+    # Lines of DESTINATION SOURCE...: files that keep their names go a folder at a time, by one process.
+    copies=$(printf '%s\n' "$lacking" | awk -v from="$1" '
+        BEGIN {
+            while ((getline line <(from "/SHA256SUMS")) > 0) {
+                listed[line]; have[substr(line, 1, 64)] = substr(line, 67)
+            }
+        }
+        $0 in listed { folder = $2; sub("[^/]*$", "", folder); names[folder] = names[folder] " " from "/" $2; next }
+        $1 in have { print "staging/" $2, from "/" have[$1] }
+        END { for (folder in names) print "staging/" folder, names[folder] }')
     [ -n "$copies" ] || return 0
-    while read -r path source; do
+    while read -r destination sources; do
         # A file that cannot be read is sent instead, and a full disk shows then.
-        cat "$1/$source" 2>/dev/null >"staging/$path"
+        # shellcheck disable=SC2086
+        cp -f $sources "$destination" 2>/dev/null
     done <<END
 $copies
 END
+    chmod -R u+w staging 2>/dev/null # A damaged copy must be replaceable, whatever its mode was.
     find_lacking "$lacking"
 }
 
