@@ -5,7 +5,6 @@ import ctypes
 import gc
 import re
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
@@ -56,9 +55,7 @@ def _release(dynamic: bool, folder: Path, toolchain: str) -> Path:
     onnx.save(_model(dynamic), folder / "net.onnx")
     model = Model("net", str(folder / "net.onnx"))
     bundle = build(Target("cpu", resolve_platform(), (model,)), model, toolchain, Reporter()).bundle
-    with tarfile.open(bundle.path) as archive:
-        archive.extractall(folder, filter="data")
-    return folder
+    return bundle.unpack(folder)
 
 
 def _growth(release: Path, calls: int) -> tuple[int, int]:

@@ -5,7 +5,6 @@ import importlib.util
 import os
 import re
 import shlex
-import tarfile
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -81,9 +80,8 @@ def _measure(name: str, options: argparse.Namespace, scratch: Path) -> Row:
             stock = in_subprocess(_stock_tvm, loaded.file, feeds, platform.mcpu)
             contenders.insert(0, stack.enter_context(stock))
         for label, knobs in settings.items():
-            with tarfile.open(build(target, model, options.toolchain, reporter, knobs).bundle.path) as bundle:
-                bundle.extractall(scratch / label, filter="data")
-            contenders.append(_jetship(label, scratch / label, feeds, stack))
+            release = build(target, model, options.toolchain, reporter, knobs).bundle.unpack(scratch / label)
+            contenders.append(_jetship(label, release, feeds, stack))
         return race(TITLES[name], "fp32", contenders, expected, tolerance_for(loaded, model).rtol)
 
 

@@ -1,4 +1,4 @@
-"""Opens a bundle, and refuses it unless every byte is what was built. Nothing is unpacked."""
+"""Opens a bundle, and refuses it unless every byte is what was built."""
 
 import hashlib
 import os
@@ -49,6 +49,16 @@ class Bundle:
 
     def read(self, name: str) -> bytes:
         return b"".join(self.chunks(name))
+
+    def unpack(self, folder: Path) -> Path:
+        """Makes `folder` a release that can run, with no smoke test, and returns it."""
+        for name in self.files:
+            file = folder / name
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with file.open("wb") as out:
+                out.writelines(self.chunks(name))
+            file.chmod(0o755 if name in contents.PROGRAMS else 0o644)
+        return folder
 
     def chunks(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         member = self.files[name]

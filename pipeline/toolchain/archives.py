@@ -1,10 +1,11 @@
 """Tar streams to and from a Docker engine, which may be remote and so sees no local file."""
 
 import os
+import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 _CHUNK = 2**20
 
@@ -35,11 +36,16 @@ def tar_stream(members: Mapping[str, Path], folder_mode: int = 0o755) -> Iterato
 
 
 def extract_contents(stream: Iterable[bytes], folder: Path) -> None:
-    """Unpacks what is inside the archive's one top folder."""
+    """Unpacks the plain files inside the archive's one top folder. Debian 12's tarfile has no filters."""
     with tempfile.TemporaryFile() as spool:
         spool.writelines(stream)
         spool.seek(0)
         with tarfile.open(fileobj=spool) as archive:
             for member in archive:
-                if inner := member.name.partition("/")[2]:
-                    archive.extract(member.replace(name=inner), folder, filter="data")
+                inner = PurePosixPath(member.name).parts[1:]
+                if member.isfile() and ".." not in inner and (content := archive.extractfile(member)):
+                    file = folder.joinpath(*inner)
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    with file.open("wb") as out:
+                        shutil.copyfileobj(content, out)
+                    file.chmod(0o755 if member.mode & 0o100 else 0o644)

@@ -8,14 +8,14 @@ import pytest
 from pipeline.checks.device_code import read_device_code, runs_on
 from pipeline.config.platforms import resolve_platform
 from tests.support import gpu_kit, models
-from tests.support.bundles import build_bundle, unpack
+from tests.support.bundles import build_bundle
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("case", gpu_kit.CASES)
 def test_resnet18_passes_smoke(case, tmp_path):
     bundle = gpu_kit.bundle_of(case, tmp_path)
-    release = unpack(bundle, tmp_path / "release")
+    release = bundle.unpack(tmp_path / "release")
     gpu = json.loads(subprocess.check_output(release / "probe"))["gpu"]
     code = read_device_code(gpu_kit.device_code(bundle))
     if not runs_on(code, gpu["sm"]):

@@ -149,6 +149,7 @@ def compile_anew(folder, platform, environment):
 
 def test_the_build_is_the_same_whether_a_simulated_gpu_is_visible_or_not(tmp_path, monkeypatch):
     """With the system toolchain, the only one that inherits the user's library path."""
+    parts.require_program("g++")
     monkeypatch.setenv("CUDA_HOME", str(install_layer(load_layer("cuda-13.0"), Reporter())))
     platform = resolve_platform(target="cuda -arch=sm_75", cuda="13.0")
     visible = compile_anew(tmp_path / "a", platform, gpu_environment(resolve_platform(arch="sm_90")))

@@ -12,7 +12,7 @@ from pipeline.config.types import Target
 from pipeline.progress import Reporter
 from pipeline.sim.identity import identity_for
 from pipeline.sim.rootfs import build_root
-from tests.support.bundles import build_bundle, unpack
+from tests.support.bundles import build_bundle
 from tests.support.models import random_weights
 
 EVERY_RULE = """
@@ -55,7 +55,7 @@ def parse(text):
 
 
 def smoke(bundle, folder, emulator=()):
-    command = [*emulator, unpack(bundle, folder / "release") / "run", "smoke"]
+    command = [*emulator, bundle.unpack(folder / "release") / "run", "smoke"]
     environment = {"JETSHIP_THREADS": "3", "JETSHIP_SIMULATED": "1"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -9,7 +9,6 @@ from pipeline.bundle.write import write_bundle
 from pipeline.catalogue import lookup
 from pipeline.sim.faults import BOARD_FAULTS, DRIVER_FAULTS
 from tests.end_to_end.project import NANO, Project
-from tests.support.bundles import unpack
 from tests.support.models import tiny_cnn
 
 TARGETS = {
@@ -67,7 +66,7 @@ def test_each_fault_gets_its_code(project, retrained, stays_live, fault):
 
 def rebundled(bundle, name, change, folder):
     """A bundle with sound hashes, in which one file has been changed."""
-    release = unpack(open_bundle(bundle), folder / "release")
+    release = open_bundle(bundle).unpack(folder / "release")
     (release / name).write_bytes(change((release / name).read_bytes()))
     for made_by_bundling in ("SHA256SUMS", "RELEASE", "install.sh"):
         (release / made_by_bundling).unlink()

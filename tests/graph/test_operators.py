@@ -17,7 +17,7 @@ from pipeline.errors import InputError
 from pipeline.model.load import load_model
 from pipeline.model.reference import reference_samples
 from pipeline.progress import Reporter
-from tests.support.bundles import TOOLCHAIN, build_bundle, unpack
+from tests.support.bundles import TOOLCHAIN, build_bundle
 from tests.support.gpu_kit import with_x86_host
 from tests.support.models import save, tiny_encoder
 from tests.support.operator_models import MODELS, detector_head
@@ -56,7 +56,7 @@ def test_operators_on_a_gpu(tmp_path, name):
 
 def passes_on_a_simulated_nano(proto, folder, precision=None, **keys):
     platform = with_x86_host(resolve_platform(board="jetson-nano", jetpack="4.6"))
-    release = unpack(build_bundle(proto, platform, folder, precision, **keys), folder / "release")
+    release = build_bundle(proto, platform, folder, precision, **keys).unpack(folder / "release")
     environment = os.environ | gpu_environment(platform)
     done = subprocess.run([release / "run", "smoke"], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -9,7 +9,6 @@ from pipeline.bundle import contents
 from pipeline.bundle.read import open_bundle
 from pipeline.bundle.write import write_bundle
 from pipeline.errors import InputError
-from tests.support.bundles import unpack
 from tests.support.releases import SPOILED, rebuilt, repacked
 
 
@@ -21,7 +20,7 @@ def refusal(path):
 
 
 def test_times_and_modes_do_not_reach_the_archive(bundles, tmp_path):
-    folder = unpack(bundles[0], tmp_path / "release")
+    folder = bundles[0].unpack(tmp_path / "release")
     for path in folder.rglob("*"):
         os.utime(path, (12345, 12345))
         path.chmod(0o700)
@@ -84,7 +83,7 @@ def test_a_manifest_is_not_trusted_for_having_the_right_hash(bundles, tmp_path, 
 
 
 def test_past_the_size_limit_nothing_is_read_or_written(bundles, tmp_path):
-    folder = unpack(bundles[0], tmp_path / "release")
+    folder = bundles[0].unpack(tmp_path / "release")
     with (folder / "huge").open("wb") as sparse:
         sparse.truncate(contents.MAX_BYTES + 2**30)
     assert refusal(folder / "huge") == "bundle-too-large"

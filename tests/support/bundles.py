@@ -1,7 +1,6 @@
 """Real bundles for tests, built in the shared cache."""
 
 import os
-import tarfile
 from pathlib import Path
 
 from pipeline.config.types import Model, Target
@@ -24,10 +23,3 @@ def build_model(onnx_model_or_path, platform, tmp_path, precision=None, *, toolc
 def build_bundle(onnx_model_or_path, platform, tmp_path, precision=None, **keys):
     """The bundle's file lies in the cache: copy it before changing it."""
     return build_model(onnx_model_or_path, platform, tmp_path, precision, **keys).bundle
-
-
-def unpack(bundle, folder):
-    """Makes `folder` a release, and returns it."""
-    with tarfile.open(bundle.path) as archive:
-        archive.extractall(folder, filter="data")
-    return Path(folder)

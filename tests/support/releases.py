@@ -4,12 +4,11 @@ import io
 import tarfile
 
 from pipeline.bundle.write import write_bundle
-from tests.support.bundles import unpack
 
 
 def rebuilt(bundle, folder, changes):
     """A well-formed bundle in which each named file is passed through a function, or set to bytes."""
-    release = unpack(bundle, folder / "release")
+    release = bundle.unpack(folder / "release")
     for name, change in changes.items():
         path = release / name
         path.write_bytes(change(path.read_bytes()) if callable(change) else change)

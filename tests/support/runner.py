@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.config.platforms import resolve_platform
-from tests.support.bundles import build_bundle, unpack
+from tests.support.bundles import build_bundle
 
 
 def platform_of(device):
@@ -52,7 +52,7 @@ class Release:
     @classmethod
     def build(cls, model, device, tmp_path):
         bundle = build_bundle(model, platform_of(device), tmp_path)
-        return cls(unpack(bundle, tmp_path / "release"), environment_of(device))
+        return cls(bundle.unpack(tmp_path / "release"), environment_of(device))
 
     def run(self, *arguments, **variables):
         environment = {**os.environ, **self.environment, **variables}
