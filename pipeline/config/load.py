@@ -94,7 +94,7 @@ def _hosts(field: Field, warn: Warn) -> tuple[Host, ...]:
             if word == "ssh" and item.text() != word:
                 raise BadValueError("hosts", "This is a command, not a host.", "Write user@host:port alone.")
             host = parse_host(word)
-        if hosts.setdefault((host.kind, host.name, host.user, host.port), host) is not host:
+        if hosts.setdefault(host.address, host) is not host:
             warn(f"{item.place}: {word} is listed twice, and is used once.")
     return tuple(hosts.values())
 

@@ -31,7 +31,7 @@ def parse_hosts(texts: Sequence[str]) -> tuple[Host, ...]:
         hosts = [parse_host(word) for text in texts for word in text.split(",")]
     except BadValueError as error:
         raise UsageError(error.code, f"--host: {error.message}", error.cure) from None
-    return tuple({(host.kind, host.name, host.user, host.port): host for host in hosts}.values())
+    return tuple({host.address: host for host in hosts}.values())
 
 
 def _with_model(targets: list[Target], name: str) -> list[Target]:

@@ -35,6 +35,11 @@ class Host:
     user: str | None = None
     port: int | None = None
 
+    @property
+    def address(self) -> tuple[object, ...]:
+        """The same for every spelling of one host."""
+        return self.kind, self.name, self.user, self.port
+
 
 @dataclass(frozen=True)
 class Target:

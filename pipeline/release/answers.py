@@ -14,7 +14,7 @@ _HISTORY_FORMAT = "1"
 
 
 @dataclass(frozen=True)
-class _RunnerError:
+class RunnerError:
     code: str
     message: str
 
@@ -23,7 +23,7 @@ class _RunnerError:
 class _RunnerReport:
     max_abs_error: float | None = None
     latency_ms: Latency | None = None
-    error: _RunnerError | None = None
+    error: RunnerError | None = None
 
 
 def _runner_report(answers: Answers) -> _RunnerReport:

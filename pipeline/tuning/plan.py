@@ -12,6 +12,7 @@ from pipeline.compiler.tuning.messages import Built
 from pipeline.compiler.workloads import Conv, Depthwise
 from pipeline.device.transport import Completed
 from pipeline.hardware import Platform
+from pipeline.release.answers import RunnerError
 from pipeline.tensors import TensorSpec
 from pipeline.tuning.inventory import Item
 
@@ -48,12 +49,6 @@ class Outcome:
     microseconds: float | None = None
     code: str = ""
     reason: str = ""
-
-
-@dataclass(frozen=True)
-class RunnerError:
-    code: str
-    message: str
 
 
 @dataclass(frozen=True)

@@ -64,9 +64,9 @@ class Settings:
     @property
     def silent_seconds(self) -> int:
         interval = self.number("serveraliveinterval", 0)
-        if interval == _DEBIAN_BATCH_INTERVAL:
+        if interval in (0, _DEBIAN_BATCH_INTERVAL):
             return SILENT_SECONDS
-        return interval * self.number("serveralivecountmax", 1) if interval else SILENT_SECONDS
+        return interval * self.number("serveralivecountmax", 1)
 
     def expand(self, text: str, **extra: str) -> str:
         """Fill in ssh_config's % tokens."""
