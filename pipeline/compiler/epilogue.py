@@ -28,7 +28,6 @@ class Finisher:
     epilogue: Epilogue
     buffers: tuple[Buffer, ...]
     functions: Functions = field(default_factory=dict)  # A back end's own, in place of EXACT's.
-    store_rounds: bool = False  # And saturates, so a last Quantize need not.
 
     def apply(self, code: Emitter, value: Expr, column: Expr, element: Expr) -> Expr:
         """Finish the fp32 `value`, whose first lane has this column and flat output index."""
@@ -49,10 +48,10 @@ class Finisher:
             # TVM writes a condition's operands out in full, which takes time exponential in their depth.
             selections += step.op in _SELECTING
             keep = code.opaque if selections > 1 else code.let
-            values.append(keep(step.op.lower(), self._compute(step, arguments, lanes_of(value))))
+            values.append(keep(step.op.lower(), self.compute(step, arguments, lanes_of(value))))
         return values[-1 if self.epilogue.steps else 0]
 
-    def _compute(self, step: Step, arguments: list[Expr], lanes: int) -> Expr:
+    def compute(self, step: Step, arguments: list[Expr], lanes: int) -> Expr:
         def constant(number: float) -> Expr:
             return splat(real(number), lanes)
 
@@ -65,8 +64,6 @@ class Finisher:
             return tirx.Select(raised > high, high, raised)
 
         def quantize(x: Expr, inverse: Expr, point: Expr) -> Expr:
-            if self.store_rounds and step is self.epilogue.steps[-1]:
-                return x * inverse + point
             within = tirx.Min(tirx.Max(x * inverse, constant(-128) - point), constant(127) - point)
             return functions["round"](within) + point
 

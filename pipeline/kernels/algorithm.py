@@ -60,19 +60,22 @@ def _as_stored(workload: Workload) -> bool:
     operands = (*workload.inputs, workload.output)
     if any(x.part for x in operands) or any(x.part for x in workload.epilogue.operands):
         return False
+    if isinstance(workload, Conv) and workload.quantizes:
+        return False
     if isinstance(workload, Conv) and workload.channels_first_input:
         operands = operands[1:]
     return isinstance(workload, BatchMatMul | Attention) or all(operand.view is None for operand in operands)
 
 
 def whole(workload: Workload) -> Workload:
-    """A convolution as it would be if its parts were first copied into tensors of their own."""
+    """A convolution as it would be if its image were first copied into one tensor, in its final form."""
     if not isinstance(workload, Conv):
         return workload
     image, weights, *_ = workload.inputs
     operands = tuple(replace(operand, part=None) for operand in workload.epilogue.operands)
-    inputs = Operand(weights.dtype, image.view), *workload.factors
-    return replace(workload, inputs=inputs, epilogue=replace(workload.epilogue, operands=operands))
+    inputs = Operand(weights.dtype, image.view), *workload.factors[: 1 + workload.is_integer]
+    epilogue = replace(workload.epilogue, operands=operands)
+    return replace(workload, inputs=inputs, epilogue=epilogue, quantizes=False)
 
 
 def in_words(conv: Conv, weights: Array, terms: int) -> Array:

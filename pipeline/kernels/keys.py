@@ -28,7 +28,8 @@ def _sizes(workload: Workload) -> list[str]:
     match workload:
         case workloads.Conv(window, channels, filters, groups):
             sizes = f"channels={channels} filters={filters}"
-            return ["conv", *_window(window), sizes, _unless(1, "groups", groups), "tf32" * workload.tf32]
+            flags = "tf32" * workload.tf32, "quantizes" * workload.quantizes
+            return ["conv", *_window(window), sizes, _unless(1, "groups", groups), *flags]
         case workloads.Depthwise(window, channels):
             return ["depthwise", *_window(window), f"channels={channels}"]
         case workloads.Pool(window, channels, mode):

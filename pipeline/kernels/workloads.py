@@ -144,7 +144,8 @@ class Conv(Base, frozen=True):
 
     The weights are [filters, channels / groups, kh, kw] until an algorithm packs them. Where the image is
     joined from parts of several tensors, the others come last. An integer one multiplies int8 by int8, and
-    has a third input: the zero point, which is taken from every pixel.
+    has a third input: the zero point, which is taken from every pixel. One that `quantizes` has three fp32
+    there: a factor for every pixel, and the lowest and highest whole number that the product is rounded to.
     """
 
     window: Window
@@ -152,6 +153,7 @@ class Conv(Base, frozen=True):
     filters: int
     groups: int = 1
     tf32: bool = False  # Its fp32 factors may be rounded to 11 bits.
+    quantizes: bool = False
 
     @property
     def is_integer(self) -> bool:
@@ -159,8 +161,8 @@ class Conv(Base, frozen=True):
 
     @property
     def factors(self) -> tuple[Operand, ...]:
-        """The weights, and any zero point."""
-        return self.inputs[1 : 2 + self.is_integer]
+        """The weights, and any third input."""
+        return self.inputs[1 : 2 + (self.is_integer or self.quantizes)]
 
     @property
     def images(self) -> tuple[Operand, ...]:

@@ -124,6 +124,12 @@ def test_each_board_uses_its_own_instruction(board, jetpack, instruction, tmp_pa
     assert_within_two_steps(release.infer({"x": PICTURES[0]}, tmp_path)[1], model)
 
 
+@pytest.mark.parametrize(("board", "first"), [("jetson-orin-nano", "Conv"), ("jetson-xavier-nx", "Pool")])
+def test_a_first_layer_on_patches_quantizes_the_picture_itself(board, first, tmp_path):
+    kernel = kernels_of(quantized("pairs", tmp_path), resolve_platform(board=board))[0]
+    assert (type(kernel).__name__, kernel.inputs[0].dtype) == (first, "float32")
+
+
 @pytest.mark.parametrize(("outputs", "precision"), [((), "fp32"), (("b_DequantizeLinear_Output",), "fp16")])
 def test_a_nano_takes_fp16_unless_that_would_fail_smoke(outputs, precision, tmp_path):
     """`features` has steps so coarse that one of them changes what smoke takes for a probability."""

@@ -38,6 +38,10 @@ def conv(window, channels, filters, *parts, output=FLOATS, view=None, **more):
     return Conv(window, channels, filters, inputs=inputs, output=output, accumulator="int32", **more)
 
 
+def first_layer(view, **more):
+    return Conv(STRIDED, 3, 24, inputs=(Operand("float32", view), FLOATS, FLOATS), quantizes=True, **more)
+
+
 def common_cases():
     """With no epilogue, the sums must be exact."""
     return {
@@ -82,4 +86,6 @@ def gpu_cases():
     return common_cases() | {
         "conv-joined": conv(SAME, 96, 32, *joined, output=BYTES, epilogue=skip),
         "conv-joined-pointwise": conv(Window(2, (9, 14)), 96, 40, *joined),
+        "conv-quantizing": first_layer(STRIDED.channels_first(3), output=FLOATS),
+        "conv-quantizing-pixels": first_layer(None, output=BYTES, epilogue=requantizing(60)),
     }

@@ -82,6 +82,8 @@ def example(workload, algorithm, seed=0):
                 weights[0], weights[-1], inputs[0][: inputs[0].size // 4] = -128, 127, -128
                 inputs[0][-inputs[0].size // 4 :] = 127
                 inputs.insert(1, normal(1))
+            if workload.quantizes:  # A power of two leaves no doubt about the rounding.
+                inputs.insert(1, np.array([64, -101, 154], np.float32))
             inputs.insert(1, algorithm.pack(workload, weights).ravel())
         case Copy():
             kinds = zip(workload.boxes, workload.inputs, strict=True)
@@ -155,6 +157,7 @@ def evaluate(workload, algorithm, arguments, weights=None):
         case Conv():
             image = _joined(workload, [arrays[0], *arrays[1 + len(workload.factors) : own]])
             image = image - arrays[2] if workload.is_integer else image
+            image = np.rint(image * arrays[2][0]).clip(*arrays[2][1:]) if workload.quantizes else image
             result = _conv(
                 workload, image, _unpack(workload, algorithm, arrays[1]) if weights is None else weights
             )

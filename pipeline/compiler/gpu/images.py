@@ -31,7 +31,7 @@ class Piece:
 
 
 def declare_inputs(code: Emitter, conv: Conv, weight_elements: int) -> tuple[list[Piece], list[Buffer]]:
-    """The image's pieces, then the weights and any zero point. int8 weights come in words."""
+    """The image's pieces, then `conv.factors`. int8 weights come in words."""
     pieces, first = [], 0
     for number, (image, part) in enumerate(zip(conv.images, conv.parts, strict=True)):
         elements = conv.window.pixels // math.prod(part.repeats) * part.total
@@ -41,6 +41,7 @@ def declare_inputs(code: Emitter, conv: Conv, weight_elements: int) -> tuple[lis
             factors = [code.parameter("weights", weight_elements, "int32"), code.parameter("zero", 1, "int8")]
         elif number == 0:
             factors = [code.parameter("weights", weight_elements, conv.inputs[1].dtype)]
+            factors += [code.parameter("grid", 3, "float32")] if conv.quantizes else []
     return pieces, factors
 
 

@@ -49,6 +49,17 @@ __device__ __forceinline__ float jetship_quick_inverse(float x) {
   return x;
 }
 
+// x * sigmoid(x), from half of x. It may be off by x / 4096, which is little only beside int8's steps.
+__device__ __forceinline__ float jetship_coarse_silu(float half_x) {
+  #if __CUDA_ARCH__ >= 800
+  float tangent;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(tangent) : "f"(half_x));
+  return fmaf(half_x, tangent, half_x);
+  #else
+  return half_x * jetship_quick_inverse(fmaf(jetship_quick_exp(-2 * half_x), 0.5f, 0.5f));
+  #endif
+}
+
 // Rounds and saturates each to int8. The first is the lowest byte.
 __device__ __forceinline__ unsigned jetship_pack_int8(float a, float b, float c, float d) {
   unsigned word;

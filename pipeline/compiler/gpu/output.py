@@ -1,7 +1,7 @@
 """Finishes and stores a few neighbouring results."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from tvm import tirx
@@ -9,6 +9,7 @@ from tvm import tirx
 from pipeline.compiler.emit import Buffer, Emitter, Expr, load
 from pipeline.compiler.epilogue import EXACT, Finisher, Functions, declare_epilogue
 from pipeline.compiler.gpu.calls import copy, narrowed, widened
+from pipeline.compiler.gpu.requantize import Linear, requantized
 from pipeline.kernels.workloads import Workload
 
 _QUICK = {name: partial(tirx.call_extern, "float32", f"jetship_quick_{name}") for name in ("exp", "inverse")}
@@ -60,7 +61,7 @@ class Output:
     def store(
         self, place: Place, value: Callable[[Expr], Expr], held: Sequence[Buffer] | None = None
     ) -> None:
-        """`value` gives the fp32 result of a lane."""
+        """`value` gives the fp32 result of a lane. For an int8 output it may be a Linear."""
         code = self.code
         fetched = zip(
             self.finisher.epilogue.operands, self.fetch(place) if held is None else held, strict=True
@@ -68,12 +69,20 @@ class Output:
         operands = [widened(code, x) if operand.per == "element" else x for operand, x in fetched]
         results = code.allocate("results", self.lanes, "float32")
         with code.loop("lane", self.lanes, "unrolled") as lane:
-            code.store(
-                results, lane, self.finisher.combine(code, value(lane), [load(x, lane) for x in operands])
-            )
+            code.store(results, lane, self._finished(value(lane), [load(x, lane) for x in operands]))
         stored, count = narrowed(code, results, self.lanes, str(self.buffer.dtype))
         with code.when(place.valid):
             copy(code, (self.buffer, place.element), (stored, 0), count)
+
+    @property
+    def is_int8(self) -> bool:
+        return str(self.buffer.dtype) == "int8"
+
+    def _finished(self, value: Expr, operands: list[Expr]) -> Expr:
+        if not self.is_int8:
+            return self.finisher.combine(self.code, value, operands)
+        result = value if isinstance(value, Linear) else Linear.of(self.code.let("value", value))
+        return requantized(self.code, self.finisher, result, operands)
 
     def _load(self, buffer: Buffer, index: Expr, valid: Expr) -> Buffer:
         held = self.code.allocate("operand", self.lanes, buffer.dtype)
@@ -84,5 +93,4 @@ class Output:
 def declare_output(code: Emitter, workload: Workload, columns: int, elements: int, lanes: int) -> Output:
     functions = functions_for(workload.output.dtype)
     finisher = declare_epilogue(code, workload.epilogue, columns, elements, functions)
-    finisher = replace(finisher, store_rounds=workload.output.dtype == "int8")
     return Output(code, finisher, code.parameter("output", elements, workload.output.dtype), lanes)

@@ -95,6 +95,8 @@ def _lifted(model: ir.Model, platform: Platform, records: Mapping[str, Record]) 
     for refine in REFINEMENTS:
         for node in editor.kernels():
             refine(editor, node)
+    for node in editor.kernels():
+        integers.absorb_quantizer(editor, node, platform)
     for node in editor.nodes():
         integers.lift_quantizer(editor, node, platform)
     for node in editor.kernels():

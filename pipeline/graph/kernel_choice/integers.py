@@ -80,6 +80,29 @@ def read_integers(editor: Editor, node: ir.Node, platform: Platform) -> None:
     editor.prune(image.producer())
 
 
+def absorb_quantizer(editor: Editor, node: ir.Node, platform: Platform) -> None:
+    """A first layer that multiplies whole numbers in float can make them itself, as it reads the picture."""
+    conv, value = workload_of(node), operand(node, 0)
+    if not isinstance(conv, Conv) or len(conv.inputs) > 2:
+        return
+    if cast := made_by(value, "Cast"):
+        value = operand(cast, 0)
+    centring = made_by(value, "DequantizeLinear")
+    source = made_by(centring.inputs[0], "QuantizeLinear") if centring and is_centring(centring) else None
+    if not centring or not source or source.inputs[2] is not centring.inputs[2]:
+        return
+    picture, scale, zero = operand(source, 0), scalar(source.inputs[1]), constant(source.inputs[2])
+    if not scale or zero is None or not (dtype := float_type(picture)):
+        return
+    image, weights = conv.inputs
+    conv = replace(conv, inputs=(replace(image, dtype=dtype), weights, Operand("float32")), quantizes=True)
+    if algorithms_for(conv, platform):
+        grid = np.array([1 / scale, _LOWEST - int(zero), _HIGHEST - int(zero)], np.float32)
+        others = (operand(node, index) for index in range(2, len(node.inputs)))
+        inputs, old = [picture, operand(node, 1), editor.constant(grid), *others], node.outputs[0]
+        editor.replace(old, editor.kernel([node], conv, inputs, shape_of(old)))
+
+
 def lift_quantizer(editor: Editor, node: ir.Node, platform: Platform) -> None:
     """For a stored tensor that no kernel could quantize: a pool of one pixel, with an epilogue to do it."""
     if platform.gpu is None or not is_op(node, "QuantizeLinear") or not float_type(x := operand(node, 0)):

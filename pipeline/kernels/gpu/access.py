@@ -35,7 +35,8 @@ def reads_in_place(conv: Conv, platform: Platform) -> bool:
     assert isinstance(copied, Conv)
     if not floats_as_stored(copied, platform) and not integers_as_stored(copied, platform):
         return False
-    if not conv.channels_first_input and any(image.dtype != dtype for image in conv.images):
+    converts = conv.channels_first_input or conv.quantizes
+    if not converts and any(image.dtype != dtype for image in conv.images):
         return False
     parts = [x.part for x in conv.images if x.part] + [x.part for x in conv.epilogue.operands if x.part]
     sizes = [size for part in parts for size in (part.start, part.count, part.total)]

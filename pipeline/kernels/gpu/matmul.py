@@ -22,7 +22,7 @@ _EMITTER = "pipeline.compiler.gpu.matmul:build"
 
 def _applies(workload: Conv | BatchMatMul, platform: Platform) -> bool:
     if isinstance(workload, Conv):
-        return not workload.is_integer and reads_in_place(workload, platform)
+        return len(workload.factors) == 1 and reads_in_place(workload, platform)
     return floats_as_stored(workload, platform) and workload.inputs[0].dtype == workload.inputs[1].dtype
 
 

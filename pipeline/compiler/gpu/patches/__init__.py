@@ -34,7 +34,7 @@ def _build(algorithm: str, conv: Conv, platform: Platform, knobs: Knobs) -> Any:
     assert platform.gpu is not None
     layout, code = layout_of(conv, *FORMS[algorithm]), Emitter()
     plan = Plan(layout, Tiling(**knobs), platform.gpu)
-    pieces, (weights, *zero) = declare_inputs(
+    pieces, (weights, *third) = declare_inputs(
         code, conv, layout.weight_elements + conv.filters * conv.is_integer
     )
     lanes = common_lanes(layout.span // 4 if layout.by_warps else layout.lanes, conv.filters)
@@ -44,8 +44,10 @@ def _build(algorithm: str, conv: Conv, platform: Platform, knobs: Knobs) -> Any:
         code.threads("threadIdx.x", plan.threads) as thread,
     ):
         block = Block(code, plan, number, thread)
-        if zero:
-            block.zero = code.let("zero_point", cast(load(zero[0], 0), "int32"))
+        if conv.is_integer:
+            block.zero = code.let("zero_point", cast(load(third[0], 0), "int32"))
+        if conv.quantizes:
+            block.grid = tuple(code.let("grid", load(third[0], number)) for number in range(3))
         worker = _WORKERS[layout.core](block)
         run_steps(block, pieces, weights, worker.multiply)
         worker.conclude()

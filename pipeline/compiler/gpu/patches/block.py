@@ -10,6 +10,7 @@ from pipeline.kernels.gpu.patches.plan import Plan
 
 class Block:
     zero: Expr = None  # An int8 image's zero point.
+    grid: tuple[Expr, ...] = ()  # Of a convolution that quantizes.
 
     def __init__(self, code: Emitter, plan: Plan, number: Expr, thread: Expr) -> None:
         self.code, self.plan, self.thread = code, plan, thread

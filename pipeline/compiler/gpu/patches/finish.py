@@ -9,6 +9,7 @@ from pipeline.compiler.gpu.output import Output, Place
 from pipeline.compiler.gpu.patches.block import Block
 from pipeline.compiler.gpu.patches.threads import FmaWorker
 from pipeline.compiler.gpu.patches.warps import MmaWorker
+from pipeline.compiler.gpu.requantize import Linear
 from pipeline.kernels.gpu.patches.plan import SUMS_PADDING
 from pipeline.kernels.winograd import OUTPUT
 from pipeline.rounding import ceil_div
@@ -34,13 +35,20 @@ def store_sums(block: Block, worker: FmaWorker | MmaWorker, weights: Buffer, out
         ]
         held = [output.fetch(place, by_column) for place in places]
         for i, place in enumerate(places):
-            output.store(place, partial(_total, worker, totals, (i, group, part * lanes)), held[i])
+            output.store(place, partial(_total, worker, output, totals, (i, group, part * lanes)), held[i])
 
 
-def _total(worker: FmaWorker | MmaWorker, totals: Buffer, first: tuple[int, Expr, Expr], lane: Expr) -> Expr:
+def _total(
+    worker: FmaWorker | MmaWorker, output: Output, totals: Buffer, first: tuple[int, Expr, Expr], lane: Expr
+) -> Expr:
     i, group, member = first
     total = worker.total(i, group, member + lane)
-    return total if totals is None else cast(total - worker.block.zero * load(totals, lane), "float32")
+    if totals is None:
+        return total
+    excess = worker.block.zero * load(totals, lane)
+    if output.is_int8:  # Its steps are far wider than what taking the difference in fp32 loses.
+        return Linear.of(cast(total, "float32"), cast(-excess, "float32"))
+    return cast(total - excess, "float32")
 
 
 def store_transformed(block: Block, worker: FmaWorker, output: Output) -> None:

@@ -242,9 +242,11 @@ class _FoldedPatch(_Patch):
         with self.each_round() as number:
             pixel = code.filled("pixel", layout.folded_pixel, real(0))
             with code.loop("channel", layout.channels, "unrolled") as channel:
-                code.store(
-                    pixel, channel, cast(load(self.held, number * layout.channels + channel), "float32")
-                )
+                value = cast(load(self.held, number * layout.channels + channel), "float32")
+                if self.block.grid:
+                    factor, lowest, highest = self.block.grid
+                    value = tirx.nearbyint(tirx.Min(tirx.Max(value * factor, lowest), highest))
+                code.store(pixel, channel, value)
             stored, count = narrowed(code, pixel, layout.folded_pixel, layout.instruction.operands)
             copy(code, (self.block.shared, load(self.slots, number)), (stored, 0), count)
 

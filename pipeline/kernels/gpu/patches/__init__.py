@@ -60,6 +60,8 @@ def _algorithm(name: str, core: Core, outputs: int = 1) -> Algorithm:
         row = window.kernel[1], window.strides[1], window.dilations[1]
         if outputs > 1 and (layout.folded or row != (3, 1, 1)):
             return False
+        if conv.quantizes and not layout.folded:
+            return False
         if layout.folded and (conv.is_integer or conv.channels > FEW_CHANNELS or window.dilations[1] > 1):
             return False
         return window.kernel[1] <= _WIDEST_WINDOW and any(possible_plans(layout, platform.gpu))

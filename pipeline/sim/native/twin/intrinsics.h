@@ -62,6 +62,12 @@ SIM_INLINE void sim_whole_warp(SimCollective instruction, SimTileOperands operan
 SIM_INLINE float jetship_quick_exp(float x) { return expf(x); }
 SIM_INLINE float jetship_quick_inverse(float x) { return 1 / x; }
 
+// The PTX manual promises 11 bits of tanh.approx.
+SIM_INLINE float jetship_coarse_silu(float half_x) {
+  const float tangent = tanhf(half_x);
+  return half_x * (1 + (__CUDA_ARCH__ >= 800 ? static_cast<float>(half(tangent)) : tangent));
+}
+
 SIM_INLINE unsigned jetship_pack_int8(float a, float b, float c, float d) {
   auto byte = [](float x) -> unsigned {
     return x != x ? 0 : static_cast<int>(__builtin_rintf(x < -128 ? -128 : x > 127 ? 127 : x)) & 255;
