@@ -16,7 +16,14 @@ from pipeline.graph.results import ORIGIN
 from pipeline.graph.simplify import simplify
 from pipeline.graph.values import Array, dtype, sizes
 from pipeline.hardware import Platform
-from pipeline.kernels.gpu.instructions import INSTRUCTIONS, Core, has_fp16, int8_core, sums_in_half
+from pipeline.kernels.gpu.instructions import (
+    INSTRUCTIONS,
+    Core,
+    has_coarse_silu,
+    has_fp16,
+    int8_core,
+    sums_in_half,
+)
 from pipeline.kernels.operators import PRODUCTS
 from pipeline.model.load import LoadedModel
 from pipeline.tensors import TensorSpec
@@ -76,7 +83,8 @@ def convert(
         for label, value in zip(labels, model.graph.outputs, strict=True)
     ]
     tf32 = settings.precision == "tf32" and gpu is not None and INSTRUCTIONS[Core.TF32].rate(gpu) > 0
-    as_built = Replica(model, half_sums=gpu is not None and sums_in_half(gpu), tf32=tf32)
+    half_sums, coarse_silu = (gpu is not None and has(gpu) for has in (sums_in_half, has_coarse_silu))
+    as_built = Replica(model, half_sums=half_sums, tf32=tf32, coarse_silu=coarse_silu)
     instead_of_int8 = ("fp16" if half else "fp32") if lacks_int8 else None
     outputs, checkpoints = tuple(specs[: len(names)]), tuple(specs[len(names) :])
     return Converted(

@@ -21,6 +21,7 @@ _SUMS = ("AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum")
 _SPLITTER = 2.0**13 + 1
 _HALF_RESULT = 1.0
 _HALF_SUM = 4.0  # On each input of a product whose partial sums are fp16.
+_COARSE_SILU = 1.0  # On its sigmoid.
 _TF32_SUM = 2**0.5  # On each input of a product, whose weights are rounded as well.
 _SINGLE_RESULT = 4 * 2.0**-13  # Maths libraries are a few last bits apart.
 _SINGLE_SUM = 16 * 2.0**-13  # On each input of a product: long sums, in any order, or Winograd's.
@@ -33,8 +34,10 @@ class ReplicaError(Exception):
 class Replica:
     """A copy of the graph that computes in fp32, and can imitate its own types' rounding."""
 
-    def __init__(self, model: ir.Model, *, half_sums: bool = False, tf32: bool = False) -> None:
-        self._graph, self._half_sums = model.graph.clone(), half_sums
+    def __init__(
+        self, model: ir.Model, *, half_sums: bool = False, tf32: bool = False, coarse_silu: bool = False
+    ) -> None:
+        self._graph, self._half_sums, self._coarse_silu = model.graph.clone(), half_sums, coarse_silu
         self._single_sum = _TF32_SUM if tf32 else _SINGLE_SUM
 
     def exact(self, inputs: Sequence[Array]) -> list[Array]:
@@ -96,11 +99,12 @@ class Replica:
                 if node.op_type not in _EXACT or (half and node.op_type == "Cast"):
                     proto.output[0] = f"{result.name} unrounded"
                     ends = proto.output[0], str(result.name)
-                    after = (
-                        _round_half(*ends)
-                        if half
-                        else _disturb(*ends, _result_error(node), whole_numbers_stay=True)
+                    size = (
+                        _COARSE_SILU
+                        if self._coarse_silu and _is_quantized_silu(node)
+                        else _result_error(node)
                     )
+                    after = _round_half(*ends) if half else _disturb(*ends, size, whole_numbers_stay=True)
             nodes += [proto, *after]
         return nodes
 
@@ -168,6 +172,15 @@ def _result_error(node: ir.Node) -> float:
         return _SINGLE_RESULT
     terms = math.prod(map(abs, sizes(node.inputs[0]))) / max(math.prod(map(abs, sizes(node.outputs[0]))), 1)
     return _SINGLE_RESULT * max(1, math.sqrt(terms) / 2)
+
+
+def _is_quantized_silu(node: ir.Node) -> bool:
+    """Whether it is the sigmoid of a SiLU that is quantized, perhaps after a residual is added."""
+    users = [user for user in node.successors() if user.op_type == "Mul" and node.inputs[0] in user.inputs]
+    users += [add for user in users for add in user.successors() if add.op_type == "Add"]
+    return node.op_type == "Sigmoid" and any(
+        after.op_type == "QuantizeLinear" for user in users for after in user.successors()
+    )
 
 
 def _is_float(value: Value) -> bool:

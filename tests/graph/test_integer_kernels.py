@@ -130,6 +130,21 @@ def test_a_first_layer_on_patches_quantizes_the_picture_itself(board, first, tmp
     assert (type(kernel).__name__, kernel.inputs[0].dtype) == (first, "float32")
 
 
+def test_smoke_foresees_the_steps_that_an_orins_coarse_silu_moves(tmp_path):
+    """The layer is so small that fp32's own rounding moves none."""
+    body = """
+        xq = QuantizeLinear(x, coarse, zero) xd = DequantizeLinear(xq, coarse, zero)
+        wd = DequantizeLinear(w, fine, zero) a = Conv(xd, wd) s = Sigmoid(a) b = Mul(a, s)
+        yq = QuantizeLinear(b, step, low) yd = DequantizeLinear(yq, step, low) y = Conv(yd, wd)
+    """
+    numbers = {"coarse": np.float32(0.031), "fine": np.float32(0.0037), "step": np.float32(0.013)}
+    weights = np.random.default_rng(0).integers(-127, 128, (16, 16, 1, 1), np.int8)
+    constants = {**numbers, "zero": np.int8(0), "low": np.int8(-100), "w": weights}
+    file = save(build("(float[1,16,4,4] x) => (float[1,16,4,4] y)", body, constants), tmp_path / "model.onnx")
+    _, source, _ = smoke_tested(Model("net", str(file)), "jetson-orin-nano", "6.2", tmp_path)
+    assert "jetship_coarse_silu(" in source
+
+
 @pytest.mark.parametrize(("outputs", "precision"), [((), "fp32"), (("b_DequantizeLinear_Output",), "fp16")])
 def test_a_nano_takes_fp16_unless_that_would_fail_smoke(outputs, precision, tmp_path):
     """`features` has steps so coarse that one of them changes what smoke takes for a probability."""

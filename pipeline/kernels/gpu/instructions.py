@@ -56,6 +56,11 @@ def has_fp16(gpu: Gpu) -> bool:
     return bool(INSTRUCTIONS[Core.HALF2].rate(gpu))
 
 
+def has_coarse_silu(gpu: Gpu) -> bool:
+    """Whether a SiLU with an int8 result uses tanh.approx, as in intrinsics.cuh."""
+    return gpu.sm >= 80
+
+
 def sums_in_half(gpu: Gpu) -> bool:
     """Whether an fp16 layer's partial sums are fp16 too."""
     return has_fp16(gpu) and not INSTRUCTIONS[Core.TENSOR].rate(gpu)
