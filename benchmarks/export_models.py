@@ -166,6 +166,7 @@ EXPORTS: dict[str, Callable[[Path], object]] = {
     "resnet18-int8": quantized_resnet18,
     "ppocr-det": text_detector,
     **{name: partial(by_ultralytics, name) for name in ("yolov8n", "yolo11n", "yolo11n-seg", "yolo11n-pose")},
+    "yolov8n-dynamic": partial(by_ultralytics, "yolov8n", dynamic=True),
     "yolo11n-nms": partial(by_ultralytics, "yolo11n", nms=True),
     "yolo26n": partial(by_ultralytics, "yolo26n", nms=False),
     "rtdetr": partial(by_ultralytics, "rtdetr-l", size=320),
