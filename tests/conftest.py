@@ -1,5 +1,6 @@
 """Also loaded on offline GPU hosts, so it imports nothing of paramiko, docker or rattler."""
 
+import os
 import signal
 
 import pytest
@@ -8,6 +9,7 @@ from tests.support import parts
 
 
 def pytest_configure():
+    os.environ["JETSHIP_SIM_SANITIZE"] = "1"
     # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -11,6 +11,7 @@ from pipeline.cache import cache_path
 from pipeline.hardware import Gpu
 from pipeline.progress import Reporter
 from pipeline.sim import programs
+from pipeline.sim.twin import SANITIZE_VARIABLE
 
 
 def driver_environment(gpu: Gpu, memory: int, free: int, reporter: Reporter) -> dict[str, str]:
@@ -41,7 +42,8 @@ def driver_environment(gpu: Gpu, memory: int, free: int, reporter: Reporter) -> 
 
 def _loader_command(gpu: Gpu) -> str:
     # The driver starts it with an empty environment, since the board's is not this machine's.
-    inherited = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "TMPDIR") if name in os.environ}
+    passed_on = ("LD_LIBRARY_PATH", "TMPDIR", SANITIZE_VARIABLE)
+    inherited = {name: os.environ[name] for name in passed_on if name in os.environ}
     settings = {**inherited, "JETSHIP_CACHE": cache_path(), "PYTHONPATH": Path(__file__).parents[2]}
     exports = shlex.join(["export", *(f"{name}={value}" for name, value in settings.items())])
     loader = [sys.executable, "-P", "-m", "pipeline.sim.loader", msgspec.json.encode(gpu).decode()]

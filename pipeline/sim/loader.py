@@ -17,7 +17,7 @@ from pipeline.kernels.protocol import CUDA_SOURCE_FILE, RESULT_FILE, CompileResu
 from pipeline.progress import Reporter
 from pipeline.sim.code_rules import refusal
 from pipeline.sim.translate import launch_bounds
-from pipeline.sim.twin import build_twin
+from pipeline.sim.twin import SANITIZE_VARIABLE, build_twin
 
 _NOT_SUPPORTED = 801
 _ELF_HEADER_BYTES = 64
@@ -50,7 +50,7 @@ def _describe(image: bytes, gpu: Gpu) -> list[str]:
     source = (folder / CUDA_SOURCE_FILE).read_text()
     compiled = msgspec.json.decode((folder / RESULT_FILE).read_bytes(), type=CompileResult)
     resources = {kernel.name: kernel.resources for kernel in compiled.kernels}
-    lines = [str(build_twin(source, gpu.sm, Reporter()))]
+    lines = [str(build_twin(source, gpu.sm, Reporter(), sanitize=os.environ.get(SANITIZE_VARIABLE) == "1"))]
     for name, bound in launch_bounds(source).items():
         if used := resources.get(name):
             lines += [name, f"{used.registers} {used.static_shared} {bound or gpu.limits.threads_per_block}"]

@@ -17,13 +17,16 @@ _FLAGS = (
     # A GPU faults on a misaligned vector, where this CPU would not.
     *("-fsanitize=alignment", "-fsanitize-trap=alignment"),
 )
+# The hooks are the engine's own, in native/engine/sanitizer.cc.
+_SANITIZING_FLAGS = ("-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0")
+SANITIZE_VARIABLE = "JETSHIP_SIM_SANITIZE"
 _MISSING_NAME = re.compile(r"'(\w+)' (?:was not declared|has not been declared|does not name a type)")
 
 
-def build_twin(source: str, sm: int, reporter: Reporter) -> Path:
+def build_twin(source: str, sm: int, reporter: Reporter, sanitize: bool) -> Path:
     """Cached by content. Raises RefusedError, naming it, for a CUDA feature that is not simulated."""
     translated = translate(source)
-    flags = (*_FLAGS, *_cpu_flags(), f"-D__CUDA_ARCH__={sm}0")
+    flags = (*_FLAGS, *_cpu_flags(), *(_SANITIZING_FLAGS if sanitize else ()), f"-D__CUDA_ARCH__={sm}0")
 
     def fill(folder: Path) -> None:
         (folder / "twin.cc").write_text(translated)

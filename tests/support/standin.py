@@ -17,7 +17,7 @@ _ALLOCATE, _FREE, _WRITE, _READ, _COPY, _OPEN, _FIND, _LAUNCH = range(8)
 
 
 class KernelError(Exception):
-    """A kernel went out of bounds, made a misaligned access or deadlocked."""
+    """A kernel went out of bounds, made a misaligned access, raced or deadlocked."""
 
     def __init__(self, status, message):
         super().__init__(f"CUDA error {status}: {message}")
@@ -34,14 +34,14 @@ def gpu_environment(platform, fault="", memory=8 << 30):
     }
 
 
-def launch(source, kernel, grid, block, args, shared=0, sm=90):
+def launch(source, kernel, grid, block, args, shared=0, sm=90, sanitize=False):
     """Runs one kernel. Arrays among `args` are updated in place; scalars are NumPy scalars or ints."""
-    launch_all(source, [(kernel, grid, block, args, shared)], sm)
+    launch_all(source, [(kernel, grid, block, args, shared)], sm, sanitize)
 
 
-def launch_all(source, launches, sm=90):
+def launch_all(source, launches, sm=90, sanitize=True):
     """Runs (kernel, grid, block, args, shared) in turn. The same array is the same device memory."""
-    twin = build_twin(source, sm, Reporter())
+    twin = build_twin(source, sm, Reporter(), sanitize)
     ours, theirs = socket.socketpair()
     with subprocess.Popen([programs.engine(Reporter())], stdin=theirs), ours, ours.makefile("rb") as replies:
         theirs.close()

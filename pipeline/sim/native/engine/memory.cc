@@ -18,11 +18,13 @@ constexpr size_t kWidestAccess = 16;
 struct Allocation {
   char* mapping;
   size_t mapped, bytes;
+  Watched watched;
 };
 
 struct SharedSlot {
   char* end = nullptr;
   uint64_t poisoned_for_block = 0;
+  Watched watched{"a shared array"};
 };
 
 std::map<const char*, Allocation> allocations;
@@ -38,11 +40,16 @@ bool IsPoison(const char* begin, const char* end) {
 
 void* SharedIn(SharedSlot& slot, size_t bytes) {
   if (bytes > kSharedLimit) Die(kLaunchOutOfResources, "asked for more shared memory than any GPU has");
-  if (!slot.end) slot.end = MapGuarded(kSharedLimit) + kSharedLimit;
+  if (!slot.end) {
+    slot.end = MapGuarded(kSharedLimit) + kSharedLimit;
+    Watch(slot.watched, slot.end - kSharedLimit, kSharedLimit);
+  }
   char* begin = slot.end - RoundUp(bytes, kWidestAccess);
   if (slot.poisoned_for_block != block_serial) {
     std::memset(begin, kPoison, slot.end - begin);
     slot.poisoned_for_block = block_serial;
+    slot.watched.begin = begin, slot.watched.bytes = bytes;
+    slot.watched.history.clear();
   }
   return begin;
 }
@@ -65,13 +72,15 @@ char* Allocate(size_t bytes, size_t alignment) {
   if (!mapping) return nullptr;
   std::memset(mapping, kPoison, mapped);
   char* address = mapping + mapped - RoundUp(bytes, alignment);
-  allocations[address] = {mapping, mapped, bytes};
+  allocations[address] = {mapping, mapped, bytes, {"an allocation", address, bytes}};
+  Watch(allocations[address].watched, mapping, mapped);
   return address;
 }
 
 bool Free(char* address) {
   auto found = allocations.find(address);
   if (found == allocations.end()) return false;
+  Unwatch(found->second.mapping, found->second.mapped);
   munmap(found->second.mapping - kGuard, found->second.mapped + 2 * kGuard);
   allocations.erase(found);
   return true;

@@ -1,5 +1,5 @@
 // Runs a grid, one block at a time. A thread runs until it waits for others, so the order is fixed
-// and as unfair as can be: a missing barrier shows as a wrong result every time.
+// and as unfair as can be: reading ahead of a later thread gives a wrong result every time.
 #include <algorithm>
 #include <cstring>
 #include <vector>
@@ -65,6 +65,7 @@ void Enter(unsigned thread) {
   current = thread;
   sim_place.thread = threads[thread].index;
   sim_place.lane = thread % kWarp;
+  ActAs(thread);
 }
 
 void Suspend(State state) {
@@ -110,6 +111,7 @@ bool Release(Thread* warp, unsigned lanes, const Thread& leader) {
     else if (leader.mask >> lane & 1 && other.state != State::kDone)
       return false;
   }
+  ActAs(kFirstWarp + (warp - threads) / kWarp);
   leader.collective(operands);
   for (unsigned lane = 0; lane < lanes; ++lane)
     if (operands[lane]) warp[lane].state = State::kReady;
@@ -146,6 +148,7 @@ void RunBlock() {
   }
   for (bool unfinished = true; unfinished;) {
     for (unsigned first = 0; first < thread_count; first += kWarp) RunWarpToBarrier(first);
+    Pass(Boundary::kBarrier);
     unfinished = false;
     for (unsigned thread = 0; thread < thread_count; ++thread) {
       if (threads[thread].state != State::kInBlockSync) continue;
@@ -164,11 +167,13 @@ void RunGrid(const SimKernel& kernel, const Shape& shape, const uint64_t* argume
   running = &kernel, running_arguments = arguments, thread_count = size.x * size.y * size.z;
   for (unsigned thread = 0; thread < thread_count; ++thread)
     threads[thread].index = {thread % size.x, thread / size.x % size.y, thread / size.x / size.y};
+  Pass(Boundary::kKernel);
   for (unsigned z = 0; z < grid.z; ++z) {
     for (unsigned y = 0; y < grid.y; ++y) {
       for (unsigned x = 0; x < grid.x; ++x) {
         sim_place.block = {x, y, z};
         BeginSharedMemory(shape.dynamic_shared);
+        Pass(Boundary::kBlock);
         RunBlock();
       }
     }
@@ -195,6 +200,8 @@ void sim_async_copy(void* to, const void* from, size_t bytes, size_t bytes_to_re
   if (bytes > sizeof copy.data || bytes_to_read > bytes) sim_fail("gave cp.async an impossible size");
   if ((reinterpret_cast<uintptr_t>(to) | (bytes_to_read ? reinterpret_cast<uintptr_t>(from) : 0)) % bytes)
     sim::Die(sim::kMisalignedAddress, "gave cp.async a misaligned address");
+  sim::Touch(from, bytes_to_read, false);
+  sim::Touch(to, bytes, true);
   std::memcpy(copy.data, from, bytes_to_read);
   std::memset(to, sim::kPoison, bytes);
   threads[current].copies.push_back(copy);
@@ -205,8 +212,10 @@ void sim_async_commit() { ++threads[current].committed_groups; }
 void sim_async_wait(unsigned groups_left_pending) {
   sim::Thread& thread = threads[current];
   auto copy = thread.copies.begin();
-  for (; copy != thread.copies.end() && copy->group + groups_left_pending < thread.committed_groups; ++copy)
+  for (; copy != thread.copies.end() && copy->group + groups_left_pending < thread.committed_groups; ++copy) {
+    sim::Touch(copy->to, copy->bytes, true);
     std::memcpy(copy->to, copy->data, copy->bytes);
+  }
   thread.copies.erase(thread.copies.begin(), copy);
 }
 

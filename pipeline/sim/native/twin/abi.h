@@ -33,5 +33,8 @@ void* sim_dynamic_shared();
 void sim_async_copy(void* to, const void* from, size_t bytes, size_t bytes_to_read);
 void sim_async_commit();
 void sim_async_wait(unsigned groups_left_pending);
+// Accesses between these do not race with other atomic ones.
+void sim_begin_atomic();
+void sim_end_atomic();
 [[noreturn]] void sim_fail(const char* why);
 }

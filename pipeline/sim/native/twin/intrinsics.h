@@ -24,15 +24,24 @@ static Element* sim_tile_row(void* const operands[32], int lane, int row) {
   return start;
 }
 
+// The sanitizer sees an assignment, but not every memcpy.
+template <int bytes>
+SIM_INLINE void sim_copy(void* to, const void* from) {
+  struct Bytes {
+    char each[bytes];
+  };
+  *static_cast<Bytes*>(to) = *static_cast<const Bytes*>(from);
+}
+
 static void sim_load_tile(void* const operands[32]) {
   for (int lane = 0; lane < 32; ++lane)
-    __builtin_memcpy(sim_tile_lane(operands, lane).own, sim_tile_row<half>(operands, lane, lane % 16), 32);
+    sim_copy<32>(sim_tile_lane(operands, lane).own, sim_tile_row<half>(operands, lane, lane % 16));
 }
 
 static void sim_store_tile(void* const operands[32]) {
   for (int lane = 0; lane < 32; ++lane)
-    __builtin_memcpy(sim_tile_row<float>(operands, lane, lane / 2) + lane % 2 * 8,
-                     sim_tile_lane(operands, lane).own, 32);
+    sim_copy<32>(sim_tile_row<float>(operands, lane, lane / 2) + lane % 2 * 8,
+                 sim_tile_lane(operands, lane).own);
 }
 
 template <bool transposed>
@@ -104,8 +113,8 @@ static inline void jetship_store_sums(float* tile, const float* sums, int stride
 static inline void jetship_load_left8(unsigned* fragment, const void* rows, int stride) {
   auto load = [](void* const operands[32]) {
     for (int lane = 0; lane < 32; ++lane)
-      __builtin_memcpy(sim_tile_lane(operands, lane).own,
-                       sim_tile_row<char>(operands, lane, lane / 4) + lane % 4 * 4, 4);
+      sim_copy<4>(sim_tile_lane(operands, lane).own,
+                  sim_tile_row<char>(operands, lane, lane / 4) + lane % 4 * 4);
   };
   sim_whole_warp(load, {fragment, rows, nullptr, stride});
 }
@@ -113,7 +122,7 @@ static inline void jetship_load_left8(unsigned* fragment, const void* rows, int 
 static inline void jetship_load_right8(unsigned* fragment, const void* columns) {
   auto load = [](void* const operands[32]) {
     for (int lane = 0; lane < 32; ++lane)
-      __builtin_memcpy(sim_tile_lane(operands, lane).own, sim_tile_row<char>(operands, lane, lane), 16);
+      sim_copy<16>(sim_tile_lane(operands, lane).own, sim_tile_row<char>(operands, lane, lane));
   };
   sim_whole_warp(load, {fragment, columns, nullptr, 16});
 }

@@ -65,8 +65,10 @@ SIM_SHUFFLE(__shfl_xor, own ^ n)
 #define SIM_ATOMIC(name, result)                 \
   template <class T, class Operand>              \
   SIM_INLINE T name(T* address, Operand given) { \
+    sim_begin_atomic();                          \
     T old = *address, value = given;             \
     *address = result;                           \
+    sim_end_atomic();                            \
     return old;                                  \
   }
 SIM_ATOMIC(atomicAdd, old + value)
@@ -81,7 +83,9 @@ SIM_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
 
 template <class T, class Expected, class Operand>
 SIM_INLINE T atomicCAS(T* address, Expected expected, Operand value) {
+  sim_begin_atomic();
   T old = *address;
   if (old == static_cast<T>(expected)) *address = value;
+  sim_end_atomic();
   return old;
 }
