@@ -17,6 +17,7 @@ from pipeline.model.session import literal_options
 _OPSET = 22  # The operators that remain mean the same from here on, and ONNX Runtime lags behind onnx.
 _EXACT = {*MOVES, "Abs", "Cast", "Clip", "Max", "MaxPool", "Min", "Neg", "ReduceMax", "Relu", "TopK", "Where"}
 _SUMS = ("AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum")
+_NUMBERS = ("jetship spread", "jetship splitter", "jetship gain")  # Inputs beside the model's own.
 # A rounding error is drawn as that of an 11-bit significand, and scaled by one of these.
 _SPLITTER = 2.0**13 + 1
 _HALF_RESULT = 1.0
@@ -46,8 +47,8 @@ class Replica:
     def rounded(self, inputs: Sequence[Array], gain: float, seed: int) -> list[Array]:
         """With a seeded draw of rounding errors, `gain` times as large, on top of fp16's own rounding."""
         spread = np.float32(np.random.RandomState(seed).uniform(0.55, 0.95))
-        numbers = {"spread": spread, "splitter": _SPLITTER, "gain": gain / spread}
-        return self._run(self._rounded, inputs, {name: np.array(n, "float32") for name, n in numbers.items()})
+        numbers = zip(_NUMBERS, (spread, _SPLITTER, gain / spread), strict=True)
+        return self._run(self._rounded, inputs, {name: np.array(n, "float32") for name, n in numbers})
 
     def ranges(self, samples: Sequence[Sequence[Array]]) -> dict[str, float]:
         """The largest magnitude of each float value, by its name."""
@@ -73,8 +74,7 @@ class Replica:
 
     @cached_property
     def _rounded(self) -> Any:
-        numbers = ("spread", "splitter", "gain")
-        return self._session(self._nodes(rounds=True), [str(x.name) for x in self._graph.outputs], numbers)
+        return self._session(self._nodes(rounds=True), [str(x.name) for x in self._graph.outputs], _NUMBERS)
 
     @cached_property
     def _weights(self) -> dict[str, Array]:
@@ -147,10 +147,11 @@ def _disturb(source: str, result: str, size: float, *, whole_numbers_stay: bool)
         nodes.append(helper.make_node(op_type, inputs, [f"{result} {len(nodes)}"], **attributes))
         return f"{result} {len(nodes) - 1}"
 
-    scaled = add("Mul", source, "spread")
-    large = add("Mul", scaled, "splitter")
+    spread, splitter, gain = _NUMBERS
+    scaled = add("Mul", source, spread)
+    large = add("Mul", scaled, splitter)
     error = add("Sub", add("Sub", large, add("Sub", large, scaled)), scaled)
-    factor = add("Mul", "gain", add("Constant", value_float=size))
+    factor = add("Mul", gain, add("Constant", value_float=size))
     moved = add("Add", source, add("Mul", error, factor))
     if whole_numbers_stay:  # They are usually exact, and a mask's infinity is one.
         add("Where", add("Equal", add("Floor", source), source), source, moved)

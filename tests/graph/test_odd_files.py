@@ -75,3 +75,9 @@ def test_nodes_may_share_a_name(tmp_path):
     nodes = [node(op_type, [source], [result], name) for op_type, source, result, name in steps]
     result = deployed(make_model(nodes, {"x": [2, 3]}, {"y": None}), tmp_path, feeds)
     np.testing.assert_allclose(result, -np.sqrt(abs(feeds["x"])), 1e-6)
+
+
+def test_an_input_may_be_called_gain(tmp_path):
+    feeds = random_weights(spread=(2, 3), gain=(3,))
+    proto = make_model([node("Mul", [*feeds], ["y"])], {"spread": [2, 3], "gain": [3]}, {"y": None})
+    np.testing.assert_allclose(deployed(proto, tmp_path, feeds), feeds["spread"] * feeds["gain"], 1e-6)
