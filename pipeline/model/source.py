@@ -4,6 +4,7 @@ import glob
 import hashlib
 import json
 import os
+import re
 import time
 from collections.abc import Iterable
 from io import BufferedReader
@@ -69,13 +70,13 @@ def input_files(patterns: Iterable[str], key: str) -> list[Path]:
     """The pictures and .npz files that `key` names by globs or folders, in a fixed order."""
     files: list[Path] = []
     for pattern in patterns:
-        folder = glob.escape(pattern) if Path(pattern).is_dir() else pattern
-        named = _matching(pattern) or _matching(f"{folder}/**/*")
-        if not (found := [file for file in named if is_picture(file) or file.suffix.lower() == ".npz"]):
+        plain = _with_plain_brackets(pattern)
+        readings = (plain, f"{plain}/**/*", pattern, f"{pattern}/**/*")
+        if not (found := next(filter(None, map(_matching_inputs, readings)), None)):
             raise InputError(
                 "bad-samples",
                 f"No picture or .npz file matches {pattern}.",
-                f"Correct {key}, as in 'pictures/*.jpg'.",
+                f"Correct {key}: a glob, as in 'pictures/*.jpg', or a folder, for all that lies under it.",
             )
         files += found
     return list(dict.fromkeys(files))
@@ -102,6 +103,15 @@ def picture_sidecars(model: Model, reporter: Reporter) -> dict[str, Path]:
 def _matching(pattern: str) -> list[Path]:
     matches = [pattern] if Path(pattern).is_file() else glob.glob(_in_any_case(pattern), recursive=True)  # noqa: PTH207
     return sorted(Path(match) for match in matches if Path(match).is_file())
+
+
+def _matching_inputs(pattern: str) -> list[Path]:
+    return [file for file in _matching(pattern) if is_picture(file) or file.suffix.lower() == ".npz"]
+
+
+def _with_plain_brackets(pattern: str) -> str:
+    """As for a folder called "set [1]". What is escaped already stays so."""
+    return re.sub(r"\[(?:[\[*?]\])?", lambda found: "[[]" if found[0] == "[" else found[0], pattern)
 
 
 def _in_any_case(pattern: str) -> str:
