@@ -9,7 +9,7 @@ from typing import Any
 from pipeline.config.document import parse_document
 from pipeline.config.field import Field
 from pipeline.config.hosts import parse_host
-from pipeline.config.models import read_model, read_precision
+from pipeline.config.models import check_precision_keys, read_model, read_precision
 from pipeline.config.platforms import PLATFORM_KEYS, STRING_KEYS, Resolved, resolve
 from pipeline.config.problem import BadValueError, suggest
 from pipeline.config.spellings import read_count
@@ -29,11 +29,15 @@ def load_project(path: Path | str) -> Project:
     warnings: list[str] = []
     top = Field(parse_document(read_text(file, warnings.append), file), file)
     sections = top.keys(("models", "targets"), "targets:")
-    models = {name: read_model(name, field) for name, field in _section(top, sections, "models").items()}
+    entries = _section(top, sections, "models")
+    models = {name: read_model(name, field) for name, field in entries.items()}
     targets = {
         name: _target(name, field, models, warnings.append)
         for name, field in _section(top, sections, "targets").items()
     }
+    every = [*models.values(), *(model for target in targets.values() for model in target.models)]
+    for name, field in entries.items():
+        check_precision_keys(field, {each.precision for each in every if each.name == name}, warnings.append)
     return Project(file.absolute(), targets, tuple(warnings))
 
 

@@ -3,12 +3,14 @@
 import glob
 import math
 import re
+from collections.abc import Set
 from dataclasses import replace
 
 from pipeline.config.field import Field
 from pipeline.config.files import read_files
 from pipeline.config.problem import suggest
 from pipeline.config.sizes import read_sizes
+from pipeline.config.target_strings import Warn
 from pipeline.config.types import MEASURES, Model, Precision, Written
 from pipeline.config.vision import one_of, read_frames, read_postprocess, read_preprocess, read_share
 
@@ -45,11 +47,6 @@ def read_model(name: str, field: Field) -> Model:
         raise field.error("This model has no path.", "Add `path: FILE.onnx`, indented under its name.")
     sizes = read_sizes(keys)
     shared, by_output = _tolerances(keys["tolerance"]) if "tolerance" in keys else ((None, None), {})
-    precision = read_precision(keys["precision"]) if "precision" in keys else None
-    if "fp32_nodes" in keys and precision not in ("fp16", "int8"):
-        raise keys["fp32_nodes"].error(
-            "This only applies under `precision: fp16` or `int8`.", "Add that, or remove this."
-        )
     if "agreement_by" in keys and "postprocess" in keys:
         raise keys["agreement_by"].error("`postprocess` says how agreement is measured.", "Remove this.")
     return Model(
@@ -59,7 +56,7 @@ def read_model(name: str, field: Field) -> Model:
         sizes=tuple(sizes) if len(sizes) > 1 else (),
         samples=tuple(map(_pattern, keys["samples"].items())) if "samples" in keys else (),
         outputs=tuple(item.text() for item in keys["outputs"].items()) if "outputs" in keys else (),
-        precision=precision,
+        precision=read_precision(keys["precision"]) if "precision" in keys else None,
         files=read_files(keys["files"]) if "files" in keys else None,
         rtol=shared[0],
         atol=shared[1],
@@ -72,6 +69,17 @@ def read_model(name: str, field: Field) -> Model:
         preprocess=read_preprocess(keys["preprocess"]) if "preprocess" in keys else None,
         postprocess=read_postprocess(keys["postprocess"]) if "postprocess" in keys else None,
     )
+
+
+def check_precision_keys(field: Field, precisions: Set[Precision | None], warn: Warn) -> None:
+    """`precisions` are the model's own, and those that targets give it."""
+    keys = field.keys(MODEL_KEYS, "path: model.onnx") if isinstance(field.node.value, dict) else {}
+    if "fp32_nodes" in keys and precisions.isdisjoint(("fp16", "int8")):
+        raise keys["fp32_nodes"].error(
+            "This only applies under `precision: fp16` or `int8`.", "Add that, or remove this."
+        )
+    if "calibration" in keys and "int8" not in precisions:
+        warn(f"{keys['calibration'].place}: This is not used without `precision: int8`.")
 
 
 def _path(field: Field) -> str:
