@@ -11,8 +11,11 @@ from pipeline.model.load import LoadedModel
 from pipeline.model.session import literal_options, open_session
 
 _FILE = "float.onnx"
-# These would add reshapes around a product, or merge weights that only happen to be equal.
-_LEFT_OUT = "MatMulAddFusion,ConstantSharing"
+_LEFT_OUT = (
+    "MatMulAddFusion",  # Adds reshapes around a product.
+    "ConstantSharing",  # Merges weights that only happen to be equal.
+    *("GemmSumFusion", "GemmTransposeFusion", "MatMul_BatchNormalization_Fusion"),  # Rename the layer.
+)
 
 
 def folded(loaded: LoadedModel, folder: Path) -> ir.Model:
@@ -23,10 +26,20 @@ def folded(loaded: LoadedModel, folder: Path) -> ir.Model:
     options = literal_options()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(folder / _FILE)
-    options.add_session_config_entry("optimization.disable_specified_optimizers", _LEFT_OUT)
+    # ONNX Runtime documents commas, and splits at semicolons.
+    options.add_session_config_entry("optimization.disable_specified_optimizers", ";".join(_LEFT_OUT))
     options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "float.data")
     open_session(replace(loaded, proto=ir.to_proto(named), is_cut=True), options)
     model = ir.load(folder / _FILE)
     for tidy in (common.RemoveUnusedNodesPass(), common.RemoveUnusedOpsetsPass()):
         tidy(model)
+    _name_what_is_folded(model.graph, named.graph)
     return model
+
+
+def _name_what_is_folded(graph: ir.Graph, original: ir.Graph) -> None:
+    """A node that has taken over another's result gets that one's name too, as in a simplified graph."""
+    makers = {value.name: node.name for node in original for value in node.outputs}
+    for node in graph:
+        if (maker := makers.get(node.outputs[0].name, node.name)) != node.name:
+            node.name = "\n".join(filter(None, (node.name, maker)))

@@ -33,13 +33,12 @@ class Search:
 
     def __init__(self, sizes: Sequence[AtSize], model: Model, folder: Path, reporter: Reporter) -> None:
         self._sizes, self._model, self._folder, self._reporter = sizes, model, folder, reporter
-        loaded = sizes[0].loaded
-        self._float = folded(loaded, folder)
+        self._float = folded(sizes[0].loaded, folder)
         self._nodes = list(self._float.graph)
         layers = set(find_layers(self._float.graph))
-        pinned = {node.name for node in named_nodes(loaded.read().graph, model.fp32_nodes)}
+        pinned = named_nodes(self._float.graph, model.fp32_nodes)
         self._layers = {n for n, node in enumerate(self._nodes) if node in layers}
-        self._free = {n for n in self._layers if self._nodes[n].name not in pinned}
+        self._free = {n for n in self._layers if self._nodes[n] not in pinned}
         if not self._free:
             raise InputError(
                 "nothing-to-quantize",
@@ -104,7 +103,7 @@ class Search:
             for n in self._counted("Measure each layer", sorted(self._free))
         }
         ranked = sorted(costs, key=lambda n: -costs[n])
-        self._reporter.log("\n".join(f"{costs[n]:.3g} is lost in {self._nodes[n].name}" for n in ranked))
+        self._reporter.log("\n".join(f"{costs[n]:.3g} is lost in {self._listed([n])}" for n in ranked))
         return ranked
 
     def _variant(self, in_int8: Set[int], ranges: Ranges) -> ir.Model:
@@ -127,7 +126,7 @@ class Search:
 
     def _listed(self, layers: Sequence[int]) -> str:
         more = f" and {len(layers) - _NAMED} more" * (len(layers) > _NAMED)
-        return ", ".join(str(self._nodes[n].name) for n in layers[:_NAMED]) + more
+        return ", ".join(str(self._nodes[n].name).split("\n")[0] for n in layers[:_NAMED]) + more
 
 
 def _counts(most: int) -> Iterator[int]:

@@ -147,6 +147,31 @@ def test_fp32_nodes_stay_in_float(quantize):
     ]
 
 
+@pytest.mark.parametrize("name", ["conv", "bn"])
+def test_fp32_nodes_may_name_what_is_folded_into_a_layer(name, quantize):
+    result = quantize(tiny_cnn(), noise(8, input=(1, 3, 8, 8)), fp32_nodes=(name,))
+    assert "1 of 2 layers are in int8" in result.remarks[0]
+    orin = resolve_platform(board="jetson-orin-nano")
+    assert convert(load_model(result.model, Listener()), result.model, orin).outputs
+
+
+def test_a_layer_that_folding_renames_keeps_the_users_name(quantize):
+    proto = dense_chain(fragile=3)
+    proto.graph.node[3].op_type, proto.graph.node[3].input[0] = "Gemm", "turned"
+    proto.graph.node[3].attribute.append(onnx.helper.make_attribute("transA", 1))
+    proto.graph.node.insert(3, node("Transpose", ["h2"], ["turned"], perm=[1, 0]))
+    assert "stay in float: dense3." in quantize(proto, ROWS, min_agreement=0.99).remarks[0]
+    assert in_float(graph_of(quantize(proto, ROWS, fp32_nodes=("dense3",), min_agreement=0))) == ["dense3"]
+
+
+def test_fp32_nodes_name_a_product_that_has_a_bias(quantize):
+    body = "first = MatMul(x, a) h = Add(first, b) y = MatMul(h, a)"
+    proto = build("(float[1,4,8] x) => (float[1,4,8] y)", body, {"a": (8, 8), "b": (8,)})
+    graph = graph_of(quantize(proto, noise(8, x=(1, 4, 8)), fp32_nodes=("first",)))
+    assert in_float(graph) == ["first"]
+    assert "Reshape" not in {each.op_type for each in graph}
+
+
 def test_the_result_is_cached_for_every_target_until_an_input_changes(quantize):
     first, listener = quantize(dense_chain(), ROWS), Listener()
     orin = resolve_platform(board="jetson-orin-nano")
