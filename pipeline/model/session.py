@@ -34,7 +34,7 @@ def literal_options() -> Any:
 def mended(loaded: LoadedModel) -> ir.Model | None:
     """A copy that ONNX Runtime computes rightly, or None if the file itself will do."""
     model = loaded.read()
-    changes = [_fill_placeholders(model, loaded), _drop_spatial(model), _unsign(model), _rename_twins(model)]
+    changes = [_open_placeholders(model, loaded), _drop_spatial(model), _unsign(model), _rename_twins(model)]
     return model if loaded.is_cut or any(changes) else None
 
 
@@ -69,12 +69,13 @@ def _nodes(model: ir.Model) -> list[ir.Node]:
     return [*model.graph.all_nodes(), *inside_functions]
 
 
-def _fill_placeholders(model: ir.Model, loaded: LoadedModel) -> bool:
-    """Gives the inputs their real sizes where the file stores 0, and forgets the sizes that followed."""
+def _open_placeholders(model: ir.Model, loaded: LoadedModel) -> bool:
+    """Opens the inputs' axes where the file stores 0 for any size, and forgets the sizes that followed."""
     changed = False
     for value, spec in zip(real_inputs(model.graph), loaded.inputs, strict=True):
-        if any(stored == 0 != size for stored, size in zip(value.shape or (), spec.shape, strict=False)):
-            value.shape, changed = ir.Shape(spec.shape), True
+        axes = list(value.shape or ())
+        if any(stored == 0 != size for stored, size in zip(axes, spec.shape, strict=False)):
+            value.shape, changed = ir.Shape([None if axis == 0 else axis for axis in axes]), True
     if changed:
         for node in _nodes(model):
             for value in node.outputs:

@@ -11,6 +11,7 @@ from pipeline.errors import InputError, RefusedError
 from pipeline.graph.convert import convert
 from pipeline.model.load import load_model
 from pipeline.model.session import open_session
+from pipeline.model.sizes import load_sizes
 from tests.kernel_choice.harness import build
 from tests.support.int8 import Listener, dense_chain, noise, save_scenes
 from tests.support.models import make_model, node, run_reference, tiny_cnn, tiny_encoder, tiny_resnet
@@ -170,6 +171,18 @@ def test_fp32_nodes_name_a_product_that_has_a_bias(quantize):
     graph = graph_of(quantize(proto, noise(8, x=(1, 4, 8)), fp32_nodes=("first",)))
     assert in_float(graph) == ["first"]
     assert "Reshape" not in {each.op_type for each in graph}
+
+
+def test_sizes_are_calibrated_where_the_file_stores_0_for_any_size(quantize):
+    proto = dense_chain()
+    for value in (*proto.graph.input, *proto.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_value = 0
+    sizes = ({"x": (1, 16)}, {"x": (2, 16)})
+    result = quantize(proto, [*ROWS[:4], *noise(4, x=(2, 16))], inputs=sizes[0], sizes=sizes)
+    assert [size.loaded.inputs[0].shape for size in load_sizes(result.model, Listener())] == [
+        (1, 16),
+        (2, 16),
+    ]
 
 
 def test_the_result_is_cached_for_every_target_until_an_input_changes(quantize):
