@@ -1,7 +1,7 @@
 """Scores answers against those of the user's own file, by the measure that suits the model."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from pipeline.accuracy import measures
 from pipeline.accuracy.examples import Example
 from pipeline.accuracy.measures import Score
 from pipeline.config.types import Model, Postprocess
-from pipeline.errors import InputError
+from pipeline.errors import InputError, RefusedError
 from pipeline.graph.postprocess import head_for
 from pipeline.model.load import LoadedModel
 from pipeline.model.samples import Arrays
@@ -65,25 +65,24 @@ class Answer:
     head: Head | None  # How the model's own outputs are read, if they are classes or detections.
     batch: int
     output_bytes: int  # Of the model's own outputs.
+    output_shapes: Sequence[tuple[int, ...]]
+    near_ties: Sequence[bool]  # For each place in the batch.
 
     @property
     def measure(self) -> str:
         return "cosine" if self.head is None else "top-1" if self.head.kind == "classify" else "detections"
 
-    @property
-    def near_ties(self) -> list[bool]:
-        """For each place in the batch, whether a second class is at least half as likely as the best."""
-        if self.measure != "top-1":
-            return [False] * self.batch
-        return [len(row) > 1 and bool(2 * row[1] >= row[0]) for row in self.arrays[0].reshape(self.batch, -1)]
-
     def scores_of_outputs(self, outputs: Arrays) -> list[Score]:
         """Of a model's own outputs."""
+        if self.head and self.head.classes:  # Otherwise the number of rows may depend on the data.
+            _require_shapes((outputs[n].shape, self.output_shapes[n]) for n in self.head.sources)
         return self.scores(results(self.head, outputs) if self.head else outputs)
 
     def scores(self, given: Arrays) -> list[Score]:
         """For each place in the batch. Classes and detections are given as `postprocess` gives them."""
         right, batch = self.arrays, self.batch
+        if self.head:
+            _require_shapes((ours.shape, x.shape) for ours, x in zip(given, right, strict=True))
         if self.head and self.measure == "detections":
             return measures.matched_detections(self.head, right, given)
         if self.head:
@@ -111,8 +110,29 @@ class Judge:
         head = self._heads[loaded.inputs]
         batch = head.batch if head else loaded.intake.picture.batch if loaded.intake else 1
         return Answer(
-            results(head, outputs) if head else outputs, head, batch, sum(x.nbytes for x in outputs)
+            results(head, outputs) if head else outputs,
+            head,
+            batch,
+            sum(x.nbytes for x in outputs),
+            [x.shape for x in outputs],
+            _near_ties(head, outputs) if head and head.kind == "classify" else [False] * batch,
         )
+
+
+def _near_ties(head: Head, outputs: Arrays) -> list[bool]:
+    """Where a second class is at least half as likely as the best."""
+    scores, _ = results(replace(head, limit=2), outputs)
+    return [bool(2 * second >= best) for best, second in scores.reshape(-1, 2)]
+
+
+def _require_shapes(pairs: Iterable[tuple[tuple[int, ...], tuple[int, ...]]]) -> None:
+    for given, right in pairs:
+        if given != right:
+            raise RefusedError(
+                "release-differs",
+                f"The live release gives {list(given)} where the targets file makes it {list(right)}.",
+                "Run `jetship deploy` first, or give the --file that it came from.",
+            )
 
 
 def _head(loaded: LoadedModel, model: Model, outputs: Sequence[TensorSpec]) -> Head | None:

@@ -9,7 +9,7 @@ from pipeline.accuracy.examples import read_examples
 from pipeline.accuracy.judge import Judge, Tally
 from pipeline.accuracy.measures import cosine, matched_detections
 from pipeline.config.types import Model, Postprocess, Preprocess
-from pipeline.errors import InputError
+from pipeline.errors import InputError, RefusedError
 from pipeline.model.sizes import load_sizes
 from pipeline.progress import Reporter
 from pipeline.vision.heads import Head
@@ -128,6 +128,24 @@ def test_finding_nothing_is_no_agreement(tmp_path):
     tally.add(example, right.scores(right.arrays))
     with pytest.raises(InputError, match="would prove nothing"):
         tally.agreement(model)
+
+
+def test_masks_of_another_size_are_not_scored(tmp_path):
+    pictures = save_scenes(tmp_path / "pictures", 1)
+    fine, coarse = (
+        judged(tiny_yolo("segment"), pictures, tmp_path, preprocess=Preprocess(), postprocess=each)[1][0][1]
+        for each in (Postprocess("segment", mask_stride=2), Postprocess("segment"))
+    )
+    with pytest.raises(RefusedError, match=r"gives \[100, 16, 16\] where .* \[100, 32, 32\]") as refusal:
+        fine.scores(coarse.arrays)
+    assert refusal.value.code == "release-differs"
+
+
+def test_a_classifier_with_other_classes_is_not_scored(tmp_path):
+    data = save_inputs(tmp_path / "data", noise(1, input=(1, 3, 8, 8)))
+    _, [(_, right)] = judged(tiny_cnn(), data, tmp_path)
+    with pytest.raises(RefusedError, match=r"gives \[1, 9\] where .* \[1, 10\]"):
+        right.scores_of_outputs([np.zeros((1, 9), "float32")])
 
 
 def test_a_single_number_is_compared_by_its_size():

@@ -7,6 +7,7 @@ import pytest
 
 from pipeline.accuracy.measures import cosine
 from pipeline.config.platforms import resolve_platform
+from pipeline.config.types import Postprocess
 from pipeline.errors import InputError, RefusedError
 from pipeline.graph.convert import convert
 from pipeline.model.load import load_model
@@ -126,7 +127,8 @@ def test_an_agreement_out_of_reach_is_refused_with_the_costliest_layers(quantize
     assert refusal.value.code == "low-agreement"
 
 
-def test_near_ties_count_only_under_a_written_min_agreement(quantize):
+@pytest.mark.parametrize("postprocess", [None, Postprocess("classify", limit=1)])
+def test_near_ties_count_only_under_a_written_min_agreement(postprocess, quantize):
     twins = np.eye(16, 4, dtype="float32") * 4
     twins[:, 1] = twins[:, 0] * 0.999
     twins[5, 1] = 0.01  # Under half a step of its column, so int8 loses what decides between the two.
@@ -136,9 +138,9 @@ def test_near_ties_count_only_under_a_written_min_agreement(quantize):
     rows = np.eye(16, dtype="float32")[:, None]
     tie, clear = rows[0] + rows[5], rows[2]
     feeds = [{"x": (tie if n < 4 else clear) * (1 - n / 100)} for n in range(8)]
-    assert "1.0000 (top-1, near ties aside)" in quantize(proto, feeds).remarks[0]
+    assert "1.0000 (top-1, near ties aside)" in quantize(proto, feeds, postprocess=postprocess).remarks[0]
     with pytest.raises(RefusedError, match=r"best is 0.5000 \(top-1\)"):
-        quantize(proto, feeds, min_agreement=0.95)
+        quantize(proto, feeds, postprocess=postprocess, min_agreement=0.95)
 
 
 def test_fp32_nodes_stay_in_float(quantize):
