@@ -47,6 +47,11 @@ def random_samples(graph: ir.Graph, inputs: Sequence[TensorSpec]) -> list[Arrays
     ]
 
 
+def is_mask(spec: TensorSpec) -> bool:
+    """A seeded one holds ones, and not noise."""
+    return "mask" in spec.name.lower()
+
+
 def read_sample(file: Path, inputs: Sequence[TensorSpec]) -> Arrays:
     """No data is read until every name, shape and type is known to fit."""
     with _open_sample(file, inputs) as (archive, members):
@@ -94,7 +99,7 @@ def _random_input(spec: TensorSpec, table_rows: int | None, sample: int, positio
     random = np.random.RandomState([sample, position])  # Its stream is the same in every NumPy.
     dtype = np.dtype(spec.dtype)
     values: Any
-    if "mask" in spec.name.lower() and spec.shape:
+    if is_mask(spec) and spec.shape:
         # The first sample is whole, and the next ends in padding.
         values = np.ones(spec.shape)
         values[..., spec.shape[-1] - spec.shape[-1] * sample // 4 :] = 0

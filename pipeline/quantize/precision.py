@@ -21,6 +21,7 @@ from pipeline.hardware import Platform
 from pipeline.kernels.gpu.instructions import int8_core
 from pipeline.model.load import LoadedModel
 from pipeline.model.reference import is_quantized
+from pipeline.model.samples import is_mask
 from pipeline.model.sizes import AtSize, load_sizes, naming_size
 from pipeline.model.source import calibration_files, file_hash, fingerprint, is_picture
 from pipeline.progress import Reporter
@@ -125,7 +126,7 @@ def _split(loaded: LoadedModel, model: Model) -> tuple[list[Path], list[Path]]:
         raise InputError("no-calibration", message, _GIVE_INPUTS)
     if loaded.intake and any(map(is_picture, files)):
         for position, spec in enumerate(loaded.inputs):
-            if position != loaded.intake.picture.position and "mask" not in spec.name.lower():
+            if position != loaded.intake.picture.position and not is_mask(spec):
                 raise InputError(
                     "no-calibration",
                     f"Pictures leave the input {spec.name!r} of {model.name} to be filled with noise.",

@@ -8,6 +8,7 @@ import pytest
 from pipeline import api
 from pipeline.delivery import evaluation
 from tests.end_to_end.project import NANO, Project
+from tests.kernel_choice.harness import build
 from tests.support.cli import jetship
 from tests.support.int8 import dense_chain, noise, save_inputs, save_scenes
 from tests.support.models import tiny_mlp
@@ -56,6 +57,16 @@ def test_one_calibration_and_one_evaluation_cover_several_sizes(tmp_path):
     result = project.succeed("evaluate", "cpu", "--data", "data").result
     assert result["inputs"] == 12
     assert 0.99 < result["agreement"] < 0.999999
+
+
+def test_pictures_that_leave_an_input_to_noise_are_warned_of(tmp_path):
+    proto = build("(float[1,3,4,4] x, float[1] gain) => (float[1,3,4,4] y)", "y = Mul(x, gain)", {})
+    project = Project(tmp_path, proto, {"cpu": CPU}, preprocess={"resize": "stretch"})
+    project.succeed("deploy", "cpu")
+    pictures = save_scenes(tmp_path / "pictures", 1)
+    whole = save_inputs(tmp_path / "data", noise(1, x=(1, 3, 4, 4), gain=(1,)))
+    assert "seeded noise" in project.succeed("evaluate", "cpu", "--data", pictures).printed
+    assert "seeded noise" not in project.succeed("evaluate", "cpu", "--data", whole).printed
 
 
 @pytest.fixture(scope="module")
