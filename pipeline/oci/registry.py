@@ -1,9 +1,12 @@
 """One repository of a registry, through oras, with the user's Docker credentials."""
 
 import hashlib
+import io
 import ipaddress
+import logging
 import os
 import re
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -30,6 +33,16 @@ SILENT_SECONDS = 60
 _CONNECT_SECONDS = 15
 _MOST_MANIFEST_BYTES = 4 * 2**20  # As registries allow.
 _TRY_AGAIN = "Check the address, the network and HTTPS_PROXY, and run the command again."
+_HOSTS = {"docker.io": "registry-1.docker.io"}  # As Docker has it.
+# Asked for ours alone, a registry hides the others, or rewrites them so that they match no digest.
+_MANIFEST_TYPES = (
+    MANIFEST_TYPE,
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+)
+
+logging.getLogger("oras.logger").disabled = True  # It prints advice of its own on a wrong password.
 
 
 class _Impatient(HTTPAdapter):
@@ -37,6 +50,10 @@ class _Impatient(HTTPAdapter):
         if _is_loopback(request.url or ""):
             options["proxies"] = {}
         options["timeout"] = _CONNECT_SECONDS, SILENT_SECONDS
+        if isinstance(request.body, bytes):  # The first timeout also bounds each write, however large.
+            options["timeout"] = SILENT_SECONDS
+            body, request = request.body, request.copy()
+            request.body = io.BytesIO(body)
         return super().send(request, **options)
 
 
@@ -44,7 +61,8 @@ class _Client(oras.provider.Registry):  # type: ignore[misc]
     """oras's own requests wait for ever, try again for two minutes, and never renew a token."""
 
     def __init__(self, reference: Reference) -> None:
-        super().__init__(reference.registry)
+        super().__init__(_HOSTS.get(reference.registry, reference.registry))
+        self.session.auth = lambda request: request  # Or else ~/.netrc would replace Docker's login.
         self.reference = reference
         self._authorization: dict[str, str] = {}
         for scheme in ("https://", "http://"):
@@ -87,7 +105,8 @@ class _Client(oras.provider.Registry):  # type: ignore[misc]
 
     def _log_in(self, challenge: requests.Response) -> bool:
         asked = challenge.headers.get("WWW-Authenticate", "")
-        kind, login = "token" if asked.lower().startswith("bearer") else "basic", _login(self.hostname)
+        kind = "token" if asked.lower().startswith("bearer") else "basic"
+        login = _login(self.reference.registry)
         realm = oras.auth.utils.parse_auth_header(asked).realm or ""
         if kind == "token" and not realm.startswith(("https://", f"{self.prefix}://")):
             return False  # The password must be no less protected than the registry is.
@@ -100,12 +119,13 @@ class _Client(oras.provider.Registry):  # type: ignore[misc]
         return bool(answered)
 
     def _denied(self, response: requests.Response) -> LinkError:
-        login = _login(self.hostname)
+        registry = self.reference.registry
+        login = _login(registry)
         who = f"the login of {login[0]}" if login else "access without a login"
         return LinkError(
             "registry-denied",
-            f"{self.hostname} refused {who} for {self.reference.repository}: {_complaint(response)}.",
-            f"Run `docker login {self.hostname}` with an account that may use that repository.",
+            f"{registry} refused {who} for {self.reference.repository}: {_complaint(response)}.",
+            f"Run `docker login {registry}` with an account that may use that repository.",
         )
 
 
@@ -132,9 +152,8 @@ class Repository:
 
     def pull_manifest(self) -> bytes:
         url = self._manifest_url(self.reference.digest or self.reference.tag)
-        with self._found(
-            self._client.do_request(url, headers={"Accept": MANIFEST_TYPE}, stream=True)
-        ) as response:
+        headers = {"Accept": ", ".join(_MANIFEST_TYPES)}
+        with self._found(self._client.do_request(url, headers=headers, stream=True)) as response:
             content = b"".join(self._at_most(_MOST_MANIFEST_BYTES, response, "the manifest"))
         promised = self.reference.digest or response.headers.get("Docker-Content-Digest")
         if promised and promised != digest_of(content):
@@ -177,6 +196,7 @@ class Repository:
 @contextmanager
 def open_repository(reference: Reference) -> Iterator[Repository]:
     """Inside, every failure of the network is a LinkError."""
+    _check_authorities()
     client = _Client(reference)
     try:
         with client.session:
@@ -187,6 +207,17 @@ def open_repository(reference: Reference) -> Iterator[Repository]:
     except ValueError as error:  # How oras tells of an answer that it cannot use.
         message = f"{reference.registry} does not answer as a registry does."
         raise LinkError("registry-failed", message, _TRY_AGAIN, log=str(error)) from error
+
+
+def _check_authorities() -> None:
+    file = os.environ.get("REQUESTS_CA_BUNDLE")
+    try:
+        if file and not Path(file).is_dir():
+            ssl.create_default_context(cafile=file)
+    except OSError as error:
+        why = "It holds no certificate in PEM" if isinstance(error, ssl.SSLError) else error.strerror
+        cure = "Set it to the file of the registry's certificate authority, or unset it."
+        raise LinkError("registry-unreachable", f"REQUESTS_CA_BUNDLE is {file}. {why}.", cure) from None
 
 
 def _is_loopback(url: str) -> bool:

@@ -1,5 +1,6 @@
 """`publish`, and `deploy --bundle oci://...`, with a real registry."""
 
+import io
 import json
 import os
 import re
@@ -7,6 +8,7 @@ import socket
 import subprocess
 
 import pytest
+import requests
 
 from pipeline import api
 from pipeline.bundle.write import write_bundle
@@ -141,21 +143,71 @@ def test_what_jetship_did_not_publish_is_refused(registry, tmp_path, part, name,
     assert error.code == "not-a-bundle" and words in error.message and str(reference) in error.message
 
 
+def test_an_image_in_dockers_format_is_not_taken_for_tampering(registry, cpu_cnn, tmp_path):
+    keys, copy = project(tmp_path), f"{registry.address}/copy:latest"
+    skopeo = [require_program("skopeo"), "copy", "--src-tls-verify=false", "--dest-tls-verify=false"]
+    image = publish(keys, cpu_cnn, registry.address).image
+    subprocess.run([*skopeo, "--format=v2s2", f"docker://{image}", f"docker://{copy}"], check=True)
+    assert refusal(keys, f"oci://{copy}").code == "not-a-bundle"
+
+
+def test_a_layer_is_sent_in_pieces(registry, tmp_path, monkeypatch):
+    """A socket's timeout covers a whole `sendall`, which a slow link would outlast."""
+    sizes, sendall, blobs = [], socket.socket.sendall, Blobs(tmp_path)
+    monkeypatch.setattr(
+        socket.socket, "sendall", lambda to, data: sizes.append(len(data)) or sendall(to, data)
+    )
+    blob = blobs.add_layer("weights", {"a": Entry.of(os.urandom(2**20))}).descriptor
+    with client.open_repository(Reference(registry.address, "models")) as repository:
+        assert repository.push_blob(blob, blobs.path(blob))
+    assert sum(sizes) > blob.size and max(sizes) <= 2**16
+    assert registry.blob(blob.digest).read_bytes() == blobs.path(blob).read_bytes()
+
+
+def test_docker_hub_is_asked_at_its_own_host_with_dockers_login(tmp_path, monkeypatch):
+    asked = []
+
+    def refuse(_, request, **options):
+        asked.append((request.url, request.headers.get("Authorization")))
+        response = requests.Response()
+        response.status_code, response.raw = 401, io.BytesIO()
+        response.headers["WWW-Authenticate"] = 'Basic realm="test"'
+        return response
+
+    monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", refuse)  # So nothing leaves this process.
+    auths = {"https://index.docker.io/v1/": {"auth": encoded_login("right")}}
+    (tmp_path / "docker/config.json").write_text(json.dumps({"auths": auths}))
+    assert "`docker login docker.io`" in refusal(project(tmp_path), "oci://docker.io/ada/models:a").cure
+    assert asked[-1] == (
+        "https://registry-1.docker.io/v2/ada/models/manifests/a",
+        f"Basic {encoded_login('right')}",
+    )
+
+
+@pytest.mark.parametrize("name", ["missing.pem", "targets.yaml"])
+def test_a_bad_file_of_authorities_is_named(registry, tmp_path, monkeypatch, name):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / name))
+    error = refusal(project(tmp_path), f"oci://{registry.address}/models")
+    assert error.code == "registry-unreachable" and name in error.message
+
+
 @pytest.mark.parametrize("login", [by_password, by_token])
-def test_dockers_credentials_are_used(login, serveless, tmp_path, monkeypatch):
+def test_dockers_credentials_are_used(login, serveless, tmp_path, monkeypatch, caplog):
     require_program(PROGRAM)
     keys, config = project(tmp_path), tmp_path / "docker/config.json"
     helper = tmp_path / "docker-credential-test"
     helper.write_text("""#!/bin/sh\necho '{"Username": "ada", "Secret": "right"}'\n""")
     helper.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login git password other\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     with login(tmp_path) as auth, running_registry(tmp_path / "registry", auth) as registry:
         reference = f"oci://{registry.address}/team/models"
         assert "without a login" in refusal(keys, reference).message
         config.write_text(json.dumps({"auths": {registry.address: {"auth": encoded_login("wrong")}}}))
         error = publish(keys, serveless, registry.address).error
         assert (error.exit_status, error.code) == (5, "registry-denied") and "docker login" in error.cure
-        assert registry.stored_bytes() == 0
+        assert registry.stored_bytes() == 0 and "basic auth" not in caplog.text
         config.write_text(json.dumps({"auths": {registry.address: {"auth": encoded_login("right")}}}))
         assert publish(keys, serveless, registry.address).error is None
         config.write_text(json.dumps({"credHelpers": {registry.address: "test"}}))
