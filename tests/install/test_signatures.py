@@ -127,6 +127,19 @@ def test_bad_keys_are_named(device, keys, tmp_path, monkeypatch):
     assert SigningKey(locked).fingerprint == keys.ours.key.fingerprint
 
 
+def test_the_installer_takes_keys_as_editors_save_them_and_no_other_kind(device, bundles, keys, tmp_path):
+    signed, pem = keys.ours.sign(bundles[0]), keys.next.public.read_bytes()
+    ours, saved = ("--trusted-keys", keys.ours.public), tmp_path / "saved.pem"
+    lines = pem.splitlines(keepends=True)
+    for bad in (new_pair(tmp_path, "p384", "P-384").public.read_bytes(), b"".join(lines[:2] + lines[3:])):
+        saved.write_bytes(bad)
+        done = install(signed, device.root, *ours, "--trusted-keys", saved)
+        assert done.returncode == 2 and f"[bad-key]: {saved}" in done.stderr and not device.root.exists()
+    saved.write_bytes(b"\xef\xbb\xbf" + pem.replace(b"\n", b"\r\n") + b"\r\n")
+    assert install(signed, device.root, *ours, "--trusted-keys", saved).returncode == 0
+    assert by_stick(device, keys.next.sign(bundles[1]).path).returncode == 0
+
+
 def test_the_device_refuses_over_ssh_whatever_the_targets_file_says(guarded, keys, forgeries):
     before = snapshot(guarded.root)
     codes = [refusal(guarded.deploy, bundle) for bundle in forgeries.whole.values()]

@@ -17,8 +17,13 @@ require_number() {
 
 # offer_keys PEM SOURCE
 offer_keys() {
-    [ -n "$(printf '%s\n' "$1" | key_lines)" ] ||
+    its_keys=$(printf '%s\n' "$1" | key_lines)
+    [ -n "$its_keys" ] ||
         fail 2 bad-key "$2 holds no public key in PEM." "Make one with: openssl pkey -in KEY.pem -pubout"
+    # The DER names the curve, and ends in a whole or a compressed point.
+    ! printf '%s\n' "$its_keys" | grep -Eqvx 'M..wEwYHKoZIzj0CAQYIKoZIzj0DAQcD(QgAE.{86}==|IgA.{44}=)' ||
+        fail 2 bad-key "$2 holds a key that is damaged, or is not ECDSA P-256." \
+            "Give the public half of a key from: openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256"
     offered=$({ printf '%s\n' "$1"; [ -z "$offered" ] || as_pem "$offered"; } | key_lines)
 }
 

@@ -1,8 +1,8 @@
 # Checks ECDSA signatures with OpenSSL. A list of keys has each one's base64 on a line.
 
-# key_lines <PEM
+# key_lines <PEM, which may start with a byte order mark.
 key_lines() {
-    tr -d ' \t\r' | awk '/^-----ENDPUBLICKEY/ { print key } /^-----/ { key = ""; next } { key = key $0 }' | sort -u
+    tr -d ' \t\r' | awk '/^-----ENDPUBLICKEY/ { print key } /-----/ { key = ""; next } { key = key $0 }' | sort -u
 }
 
 # as_pem KEYS
