@@ -149,4 +149,7 @@ def test_signing_a_mender_artifact_does_not_vouch_for_a_strangers_bundle(cpu_cnn
     keys |= {"format": "mender", "sign": ours.private, "out": tmp_path}
     with pytest.raises(api.JetshipError, match="signed by none"):
         api.package(**keys, bundle=theirs.sign(cpu_cnn).path)
+    with pytest.raises(api.JetshipError, match="is not signed") as caught:
+        api.package(**keys, bundle=cpu_cnn.path)
+    assert "`build`" in caught.value.cure  # It has --sign already.
     assert api.package(**keys, bundle=ours.sign(cpu_cnn).path)[0].ok
