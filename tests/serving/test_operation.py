@@ -66,8 +66,9 @@ def test_it_binds_to_loopback_and_shares_its_port_with_nobody(gain):
     assert second.returncode == 2 and "already in use" in second.stderr
 
 
-def test_a_token_guards_all_but_health(gain, tmp_path):
-    (tmp_path / "token").write_text("sesame\n")
+@pytest.mark.parametrize("saved", ["sesame\n", "\ufeff sesame\r\n\r\n"])
+def test_a_token_guards_all_but_health(gain, tmp_path, saved):
+    (tmp_path / "token").write_bytes(saved.encode())
     with serving(gain / "serve", "--token-file", tmp_path / "token") as server:
         for wrong in ("", "Bearer ", "Bearer sesam", "Bearer sesamesesame", "Bearer sesamf", "Basic  sesame"):
             assert server.ask(INFER, BODY, HEADERS | {"Authorization": wrong})[0] == 401
@@ -132,9 +133,21 @@ def test_a_release_that_cannot_load_leaves_the_old_one_and_fails_the_check(gain,
         assert b'"release":"old"' in server.ask(INFER, BODY, HEADERS)[1]
         check = run(tmp_path / "live/serve", "--check", "--port", server.port)
         assert check.returncode == 1 and "does not serve release damaged" in check.stderr
+        for named, status in ((f"{tmp_path}/live/", 1), (tmp_path / "misspelt", 2)):
+            assert (
+                run(gain / "serve", "--check", "--port", server.port, "--release", named).returncode == status
+            )
         switch("old")
         assert run(tmp_path / "live/serve", "--check", "--port", server.port).returncode == 0
         assert server.metric("jetship_switches_total") == 0
+
+
+def test_a_mended_release_answers_with_its_id(gain, tmp_path):
+    shutil.copytree(gain, tmp_path / "releases/0123456789ab.1")
+    (tmp_path / "current").symlink_to("releases/0123456789ab.1")
+    with serving(tmp_path / "current/serve") as server:
+        assert b'"release":"0123456789ab"' in server.ask(INFER, BODY, HEADERS)[1]
+        assert run(tmp_path / "current/serve", "--check", "--port", server.port).returncode == 0
 
 
 def test_the_check_fails_where_nothing_listens(gain):

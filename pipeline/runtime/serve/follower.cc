@@ -15,12 +15,24 @@ std::string resolved(const std::string& path) {
   return realpath(path.c_str(), real) ? real : "";
 }
 
+std::string parent(const std::string& path) { return path.substr(0, path.rfind('/')); }
+
 std::string last_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
+std::string release_folder(const std::string& path) {
+  std::string folder = resolved(path);
+  if (folder.empty()) fail("bad-release", "there is no release at ", path);
+  return folder;
+}
+
+std::string release_id(const std::string& folder) {
+  std::string name = last_name(folder);
+  return last_name(parent(folder)) == "releases" && name.find('.') == 12 ? name.substr(0, 12) : name;
+}
+
 Follower::Follower(std::string link, const std::string& id, int threads)
-    : link_(std::move(link)), threads_(threads), folder_(resolved(link_)), tried_(folder_) {
-  if (folder_.empty()) fail("bad-release", "there is no release at ", link_);
-  live_ = std::make_shared<Release>(folder_, id.empty() ? last_name(folder_) : id, threads_);
+    : link_(std::move(link)), threads_(threads), folder_(release_folder(link_)), tried_(folder_) {
+  live_ = std::make_shared<Release>(folder_, id.empty() ? release_id(folder_) : id, threads_);
 }
 
 std::shared_ptr<Release> Follower::live() const {
@@ -35,7 +47,7 @@ void Follower::look() {
   std::string folder = resolved(link_);
   if (folder.empty() || folder == std::exchange(tried_, folder) || folder == folder_) return;
   try {
-    auto next = std::make_shared<Release>(folder, last_name(folder), threads_);
+    auto next = std::make_shared<Release>(folder, release_id(folder), threads_);
     std::lock_guard lock(mutex_);
     retired_ = std::exchange(live_, next);
     folder_ = folder;

@@ -29,6 +29,11 @@ class Follower {
 
 // "" if the path leads nowhere.
 std::string resolved(const std::string& path);
+std::string parent(const std::string& path);
 std::string last_name(const std::string& path);
+// As `resolved`, but throws "bad-release".
+std::string release_folder(const std::string& path);
+// The folder's name, less the number that the installer gives a mended copy.
+std::string release_id(const std::string& folder);
 
 }  // namespace jetship::serve

@@ -41,8 +41,6 @@ Exit status: 0 done, 1 the check failed, 2 bad input, 4 too little memory, 6 fai
 
 constexpr timespec kLookEvery{0, 100'000'000};
 
-std::string parent(const std::string& path) { return path.substr(0, path.rfind('/')); }
-
 bool is_link(const std::string& path) {
   struct stat file;
   return lstat(path.c_str(), &file) == 0 && S_ISLNK(file.st_mode);
@@ -57,7 +55,8 @@ std::string own_release(const std::string& started_as) {
 
 std::string read_token(const std::string& file) {
   std::string token = read_file(file, "bad-input");
-  token.erase(token.find_last_not_of(" \t\r\n") + 1);
+  if (token.starts_with("\xef\xbb\xbf")) token.erase(0, 3);  // A byte order mark.
+  token.erase(token.find_last_not_of(" \t\r\n") + 1).erase(0, token.find_first_not_of(" \t\r\n"));
   if (token.empty() || token.size() > 4096 ||
       std::ranges::any_of(token, [](char c) { return c <= ' ' || c > '~'; })) {
     fail("bad-input", file, " must hold one word of ASCII; make one with `openssl rand -hex 32`");
@@ -80,9 +79,10 @@ int run_smoke(const std::string& release, int threads) {
   return WIFEXITED(status) ? WEXITSTATUS(status) : 6;
 }
 
-int check(const Address& address, int port, const std::string& release, double seconds) {
+int check(const Address& address, int port, std::string release, double seconds) {
   auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
-  std::string id = last_name(resolved(release));
+  std::string id = release_id(release_folder(release));
+  release.erase(release.find_last_not_of('/') + 1);  // With a slash, a link would pass for a folder.
   std::string wanted = text("\r\n", kReleaseHeader, ": ", is_link(release) ? id + "\r\n" : "");
   for (;; nanosleep(&kLookEvery, nullptr)) {
     std::string answer = address.get(kReadyPath);
