@@ -52,16 +52,20 @@ class Bundle:
     def read(self, name: str) -> bytes:
         return b"".join(self.chunks(name))
 
-    def unpack(self, folder: Path) -> Path:
-        """Makes `folder` a release that can run, with no smoke test, and returns it."""
+    def modes(self) -> dict[str, int]:
+        """Each file's permissions. The archive's own are under no hash."""
         listed = contents.PROGRAMS_FILE in self.files
         programs = contents.programs(self.read(contents.PROGRAMS_FILE) if listed else b"")
-        for name in self.files:
+        return {name: 0o755 if name in programs else 0o644 for name in self.files}
+
+    def unpack(self, folder: Path) -> Path:
+        """Makes `folder` a release that can run, with no smoke test, and returns it."""
+        for name, mode in self.modes().items():
             file = folder / name
             file.parent.mkdir(parents=True, exist_ok=True)
             with file.open("wb") as out:
                 out.writelines(self.chunks(name))
-            file.chmod(0o755 if name in programs else 0o644)
+            file.chmod(mode)
         return folder
 
     def chunks(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:

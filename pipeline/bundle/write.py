@@ -45,15 +45,10 @@ def write_bundle(folder: Path, out: Path) -> Bundle:
 
 def write_with_signature(bundle: Bundle, signature: str, out: Path) -> Bundle:
     """A copy that ends with this signature, in place of any other. `out` may be the bundle's own file."""
-    programs = contents.programs(
-        bundle.read(contents.PROGRAMS_FILE) if contents.PROGRAMS_FILE in bundle.files else b""
-    )
     with written_whole(out) as archive:
-        for name, member in bundle.files.items():
+        for name, mode in bundle.modes().items():
             if name != contents.SIGNATURE_FILE:
-                _append_chunks(
-                    archive, name, member.size, bundle.chunks(name), 0o755 if name in programs else 0o644
-                )
+                _append_chunks(archive, name, bundle.files[name].size, bundle.chunks(name), mode)
         _append(archive, contents.SIGNATURE_FILE, f"{signature}\n".encode(), 0o644)
         archive.write(_END)
     return open_bundle(out)

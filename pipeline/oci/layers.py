@@ -20,14 +20,13 @@ _SMALLEST_SHARE = 2**18
 
 
 def release_layers(bundle: Bundle, blobs: Blobs) -> list[Layer]:
-    listed = contents.PROGRAMS_FILE in bundle.files
-    programs = contents.programs(bundle.read(contents.PROGRAMS_FILE) if listed else b"")
+    modes = bundle.modes()
 
     def layer(part: tuple[str, list[str]]) -> Layer:
         kind, names = part
         entries = {
             f"{RELEASE_FOLDER}/{name}": Entry(
-                bundle.files[name].size, partial(bundle.chunks, name), 0o755 if name in programs else 0o644
+                bundle.files[name].size, partial(bundle.chunks, name), modes[name]
             )
             for name in names
         }
