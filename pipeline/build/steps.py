@@ -152,23 +152,19 @@ def _make_bundle(order: _Order, extras: Extras, toolchain: Toolchain, out: Path,
     from pipeline.build import assemble
     from pipeline.bundle.write import write_bundle
     from pipeline.graph.prepare import prepare_sizes
-    from pipeline.graph.sizes import convert_sizes
-    from pipeline.graph.sizing import refuse_oversized
+    from pipeline.graph.sizes import convert_sizes, sample_sizes
     from pipeline.model.reference import tolerance_for
     from pipeline.model.sizes import load_sizes, naming_size, unsampled_sizes
     from pipeline.quantize.precision import in_precision
     from pipeline.smoke.expect import expect
 
     target_name, platform = order.target, order.platform
-    model, cautions, remarks = in_precision(order.model, platform, reporter)
+    model, cautions, remarks, sizes, converted = in_precision(order.model, platform, reporter)
     with reporter.step(f"Load {model.name}"):
-        sizes = load_sizes(model, reporter)
-        for size in sizes:
-            with naming_size(size.model):
-                refuse_oversized(size.loaded)
-        inputs = [size.samples() for size in sizes]
+        sizes = sizes or load_sizes(model, reporter)
+        inputs = sample_sizes(sizes)
     with reporter.step("Prepare the graph"):
-        converted = convert_sizes(sizes, platform, inputs)
+        converted = converted or convert_sizes(sizes, platform, inputs)
         loaded, head = converted[0].loaded, converted[0].head
         if head:
             extras.check_labels(model, head.classes or loaded.hints.named_classes)

@@ -5,9 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pipeline.graph.convert import Converted, convert
+from pipeline.graph.sizing import refuse_oversized
 from pipeline.hardware import Platform
 from pipeline.model.samples import Arrays
 from pipeline.model.sizes import AtSize, naming_size
+
+
+def sample_sizes(sizes: Sequence[AtSize]) -> list[list[Arrays]]:
+    """Each size's samples, once it is known that no size is too large."""
+    for size in sizes:
+        with naming_size(size.model):
+            refuse_oversized(size.loaded)
+    return [size.samples() for size in sizes]
 
 
 def convert_sizes(

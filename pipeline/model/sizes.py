@@ -45,7 +45,7 @@ def load_sizes(model: Model, reporter: Reporter) -> list[AtSize]:
     return list(map(with_own_samples, sizes))
 
 
-def unsampled_sizes(model: Model, sizes: list[AtSize]) -> Iterator[str]:
+def unsampled_sizes(model: Model, sizes: Sequence[AtSize]) -> Iterator[str]:
     """A warning for each size that none of the user's samples fits."""
     for size in sizes:
         if model.samples and not size.model.samples:

@@ -3,6 +3,7 @@
 import importlib.metadata
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,11 +13,11 @@ import onnx_ir as ir
 from pipeline.cache import cached_folder, forget_unused
 from pipeline.config.types import Model
 from pipeline.errors import InputError
-from pipeline.graph.convert import convert
+from pipeline.graph.convert import Converted
 from pipeline.graph.precision import quantized_node
 from pipeline.graph.replica import ReplicaError
 from pipeline.graph.simplify import simplify
-from pipeline.graph.sizing import refuse_oversized
+from pipeline.graph.sizes import convert_sizes, sample_sizes
 from pipeline.hardware import Platform
 from pipeline.kernels.gpu.instructions import int8_core
 from pipeline.model.load import LoadedModel
@@ -47,12 +48,15 @@ class InPrecision(NamedTuple):
     model: Model
     warnings: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()
+    # As far as the choice has had to make these, a build need not.
+    sizes: Sequence[AtSize] = ()
+    converted: Sequence[Converted] = ()
 
 
 def in_precision(model: Model, platform: Platform, reporter: Reporter) -> InPrecision:
     """The model as it is to be built, and what to tell the user of that."""
     if model.precision is None and platform.gpu and int8_core(platform.gpu) is None:
-        return InPrecision(replace(model, precision="int8") if _takes_fp16(model, platform) else model)
+        return _fp16_if_it_holds(model, platform, reporter)
     if model.precision != "int8":
         return InPrecision(model)
     sizes = load_sizes(replace(model, samples=()), reporter)
@@ -70,21 +74,19 @@ def in_precision(model: Model, platform: Platform, reporter: Reporter) -> InPrec
     return InPrecision(replace(model, quantized=str(folder / _MODEL_FILE)), (), (remark,))
 
 
-def _takes_fp16(model: Model, platform: Platform) -> bool:
-    """Whether the file is quantized, and keeps its results with its layers in fp16."""
-    for size in load_sizes(model, Reporter()):
-        if not is_quantized(size.loaded):
-            return False
-        with naming_size(size.model):
-            refuse_oversized(size.loaded)
-            samples = size.samples()
-            converted = convert(size.loaded, replace(size.model, precision="int8"), platform, samples)
-        try:
-            if not bears_fp16(converted, list(map(size.loaded.for_network, samples))):
-                return False
-        except ReplicaError:
-            return False
-    return True
+def _fp16_if_it_holds(model: Model, platform: Platform, reporter: Reporter) -> InPrecision:
+    """A quantized file's layers run in fp16, if it keeps its results so."""
+    sizes = load_sizes(model, reporter)
+    if not is_quantized(sizes[0].loaded):
+        return InPrecision(model, sizes=sizes)
+    halves = [replace(size, model=replace(size.model, precision="int8")) for size in sizes]
+    with reporter.step(f"Try {model.name} in fp16"), suppress(ReplicaError):
+        samples = sample_sizes(sizes)
+        converted = convert_sizes(halves, platform, samples)
+        pairs = zip(converted, samples, strict=True)
+        if all(bears_fp16(each, list(map(each.loaded.for_network, inputs))) for each, inputs in pairs):
+            return InPrecision(replace(model, precision="int8"), sizes=halves, converted=converted)
+    return InPrecision(model, sizes=sizes)
 
 
 def _quantized_folder(sizes: Sequence[AtSize], model: Model, reporter: Reporter) -> Path:

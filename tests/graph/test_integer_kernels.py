@@ -2,9 +2,11 @@
 
 import json
 import subprocess
+import uuid
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -15,6 +17,7 @@ from pipeline.build.steps import build as build_release
 from pipeline.config.platforms import resolve_platform
 from pipeline.config.types import Model, Target
 from pipeline.graph.convert import convert
+from pipeline.graph.fusions import fuse
 from pipeline.graph.prepare import prepare
 from pipeline.kernels.choice import Choice
 from pipeline.model.load import load_model
@@ -152,6 +155,19 @@ def test_a_nano_takes_fp16_unless_that_would_fail_smoke(outputs, precision, tmp_
     _, source, warnings = smoke_tested(model, "jetson-nano", "4.6", tmp_path)
     assert f"runs in {precision}" in warnings
     assert ("jetship_fma_half2<" in source) == (precision == "fp16")
+
+
+@pytest.mark.parametrize("file", ["float.onnx", "model.onnx"])
+def test_a_nano_loads_and_converts_a_model_once(file, tmp_path):
+    outputs = ("b_DequantizeLinear_Output",) if file == "model.onnx" else ()
+    model = replace(quantized("pairs", tmp_path), path=str(tmp_path / file), outputs=outputs)
+    platform = with_x86_host(resolve_platform(board="jetson-nano", jetpack="4.6"))
+    with (
+        patch("pipeline.model.sizes.load_model", wraps=load_model) as loads,
+        patch("pipeline.graph.convert.fuse", wraps=fuse) as conversions,
+    ):  # The target's name is new, so that the cache has no such bundle.
+        build_release(Target(uuid.uuid4().hex, platform, (model,)), model, TOOLCHAIN, Reporter())
+    assert (loads.call_count, conversions.call_count) == (1, 1)
 
 
 @pytest.mark.parametrize("mcpu", ["cortex-a57", "cortex-a78ae"], ids=["smlal", "sdot"])
