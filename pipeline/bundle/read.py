@@ -43,6 +43,12 @@ class Bundle:
     release: str
     files: Mapping[str, Member]
     signature: str = ""  # Of SHA256SUMS, in base64. Only `signing` says whose it is.
+    reference: str = ""  # In a registry, if it was pulled.
+
+    @property
+    def origin(self) -> str:
+        """What the user knows it by."""
+        return self.reference or str(self.path)
 
     @property
     def size(self) -> int:

@@ -81,13 +81,13 @@ def require_trusted(target: Target, bundle: Bundle | None, key: SigningKey | Non
         if key.fingerprint not in map(_fingerprint, trusted):
             raise RefusedError("untrusted-signature", f"{key.path} is not among the {listed}.", cure)
     elif bundle is None or not bundle.signature:
-        what = f"{bundle.path} is not signed" if bundle else "The release would not be signed"
+        what = f"{bundle.origin} is not signed" if bundle else "The release would not be signed"
         cure += " For a Mender artifact, give it to `build` too." if bundle else ""
         raise RefusedError("unsigned-bundle", f"{what}, and the {listed} allow only signed ones.", cure)
     elif not any(_has_signed(public, bundle) for public in trusted):
         raise RefusedError(
             "untrusted-signature",
-            f"{bundle.path} was signed by none of the {listed}, or has changed since.",
+            f"{bundle.origin} was signed by none of the {listed}, or has changed since.",
             "Take the bundle from where it was signed, or add its signer's public key to `trusted_keys`.",
         )
 

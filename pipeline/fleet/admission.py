@@ -40,18 +40,16 @@ def target_for_bundle(bundle: Bundle, target: Target, reporter: Reporter) -> Tar
         if manifest.target != target.name:
             raise RefusedError(
                 "wrong-target",
-                f"{bundle.path} was built for the target {manifest.target}, not {target.name}.",
+                f"{bundle.origin} was built for the target {manifest.target}, not {target.name}.",
                 f"Deploy it with --target {manifest.target}, or build one with --target {target.name}.",
             )
     elif manifest.target != target.name:
-        reporter.warn(
-            f"{bundle.path.name} was built for {manifest.target}, which is the same as {target.name}."
-        )
+        reporter.warn(f"{bundle.origin} was built for {manifest.target}, which is the same as {target.name}.")
     models = tuple(model for model in target.models if model.name == manifest.model)
     if not models:
         raise InputError(
             "wrong-model",
-            f"{bundle.path} holds the model {manifest.model}, "
+            f"{bundle.origin} holds the model {manifest.model}, "
             f"not {' or '.join(model.name for model in target.models)}.",
             f"List it among the models of {target.name}, and leave out --model.",
         )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pipeline.bundle.read import Bundle, open_bundle
 from pipeline.config.types import Target
-from pipeline.errors import JetshipError, UsageError
+from pipeline.errors import UsageError
 from pipeline.invocation import typed_path
 from pipeline.oci.reference import SCHEME, default_tag, parse_reference
 from pipeline.progress import Reporter
@@ -35,9 +35,4 @@ def given_bundle(
             raise UsageError("usage", f"{reference} does not say which release.", cure)
         reference = replace(reference, tag=tags[0])
     with tempfile.TemporaryDirectory(prefix="jetship-pull-") as scratch:
-        bundle = pull(reference, Path(scratch), reporter)
-        try:
-            yield bundle
-        except JetshipError as error:  # The user knows it by its reference.
-            error.message = error.message.replace(str(bundle.path), str(reference))
-            raise
+        yield pull(reference, Path(scratch), reporter)

@@ -33,7 +33,7 @@ def deploy_plan(
     for model in target.models:
         lines = [f"Would deploy {model.name} to {target.name} ({platform}):"]
         if bundle:
-            lines.append(f"take release {bundle.release} from {bundle.path} ({bundle.size / 1e6:,.1f} MB)")
+            lines.append(f"take release {bundle.release} from {bundle.origin} ({bundle.size / 1e6:,.1f} MB)")
         else:
             kind = f"the {toolchain} toolchain" if toolchain else "docker if an engine answers, else natively"
             lines.append(f"compile {model.path} with {kind}, and check it")

@@ -3,6 +3,7 @@
 import tarfile
 import zlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -36,7 +37,7 @@ def pull(reference: Reference, scratch: Path, reporter: Reporter) -> Bundle:
     except (tarfile.TarError, zlib.error, EOFError) as error:
         raise _foreign(reference, f"a layer cannot be unpacked ({error})") from None
     try:
-        return open_bundle(file)
+        return replace(open_bundle(file), reference=str(reference))
     except InputError as error:
         raise InputError(error.code, error.message.replace(str(file), str(reference)), error.cure) from None
 

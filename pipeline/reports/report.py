@@ -1,6 +1,7 @@
 """What a command did, for each target, model and host."""
 
 import json
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -70,20 +71,27 @@ class Result:
 
 
 @dataclass(frozen=True)
+class _ReportedWhole(Result):
+    def own_fields(self) -> dict[str, object]:
+        own = fields(self)[len(fields(Result)) :]
+        return {each.name: msgspec.to_builtins(getattr(self, each.name), enc_hook=os.fspath) for each in own}
+
+
+@dataclass(frozen=True)
 class BuildResult(Result):
     bundle: Path | None = None  # In the `out` folder, or else in the cache.
     size: int | None = None  # In bytes.
 
 
 @dataclass(frozen=True)
-class PackageResult(Result):
+class PackageResult(_ReportedWhole):
     file: Path | None = None
     size: int | None = None  # In bytes.
     image: str | None = None  # The name that `docker load` gives it.
 
 
 @dataclass(frozen=True)
-class PublishResult(Result):
+class PublishResult(_ReportedWhole):
     bundle: str | None = None  # By digest, as `deploy` takes it.
     image: str | None = None  # By digest, as Docker takes it.
     tag: str | None = None
@@ -116,7 +124,7 @@ class Disagreement:
 
 
 @dataclass(frozen=True)
-class EvaluateResult(Result):
+class EvaluateResult(_ReportedWhole):
     """The figures are there also where the agreement is too low."""
 
     agreement: float | None = None
@@ -128,10 +136,6 @@ class EvaluateResult(Result):
     @property
     def verdict(self) -> str:
         return f"agreement {self.agreement:.4f} ({self.measure}) on {self.inputs} inputs"
-
-    def own_fields(self) -> dict[str, object]:
-        own = fields(self)[len(fields(Result)) :]
-        return {field.name: msgspec.to_builtins(getattr(self, field.name)) for field in own}
 
 
 def exit_status(results: Iterable[Result]) -> int:

@@ -51,11 +51,14 @@ def refusal(keys, reference):
 
 def test_publish_then_deploy_by_digest_and_by_tag(registry, tmp_path):
     first, keys, to = dense_bundle(tmp_path, 0), project(tmp_path), f"oci://{registry.address}/team/models"
-    done = jetship(
-        "publish", "--target", "test", "--bundle", first.path, "--to", to, "--out", "refs", cwd=tmp_path
-    )
+    outputs = "--out", "refs", "--report", "report.json"
+    done = jetship("publish", "--target", "test", "--bundle", first.path, "--to", to, *outputs, cwd=tmp_path)
     bundle, image = re.findall(r"\S+@sha256:[0-9a-f]{64}", done.stdout)
     assert (tmp_path / "refs/net-test.ref").read_text() == f"{bundle}\n"
+    (reported,) = json.loads((tmp_path / "report.json").read_text())["results"]
+    assert (reported["bundle"], reported["image"]) == (bundle, image)
+    plan = jetship("deploy", "--target", "test", "--bundle", bundle, "--dry", cwd=tmp_path).stdout
+    assert f"from {bundle} " in plan
     stored = registry.stored_bytes()
 
     second = rebuilt(first, tmp_path, {"weights/1.bin": lambda data: data[:-4] + bytes(4)})

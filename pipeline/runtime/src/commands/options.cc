@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <iomanip>
 
 #include "core/failure.h"
 
@@ -37,7 +38,8 @@ double Options::number(const std::string& name, double otherwise, double least, 
   char* end = nullptr;
   double value = std::strtod(given.c_str(), &end);
   if (*end || !(value >= least && value <= most)) {
-    fail("bad-input", name, " is '", given, "'; give a number from ", least, " to ", most);
+    fail("bad-input", name, " is '", given, "'; give a plain number from ", std::setprecision(15), least,
+         " to ", most);
   }
   return value;
 }
