@@ -116,6 +116,13 @@ def test_another_driver_compiles_again_and_only_smoke_keeps_that(release, tmp_pa
     assert [file.name for file in release.folder.glob(f"{KEPT}*")] == [KEPT]
 
 
+@pytest.mark.parametrize("fault", ["cuLaunchKernel:701", "cuLaunchKernel:SIGKILL", "wrong-output"])
+def test_code_that_did_not_pass_is_not_kept(release, fault):
+    (release.folder / KEPT).unlink()
+    assert release.run("smoke", **environment_of("standin", fault=fault)).returncode != 0
+    assert list(release.folder.glob(f"{KEPT}*")) == []
+
+
 @pytest.mark.parametrize("call", ["cuLinkCreate_v2", "cuLinkAddData_v2", "cuLinkComplete"])
 def test_smoke_passes_where_the_linker_fails(release, call):
     (release.folder / KEPT).unlink()

@@ -4,6 +4,7 @@
 #include "commands/memory.h"
 #include "commands/timing.h"
 #include "core/npy.h"
+#include "cuda/kept_ptx.h"
 #include "model/frames.h"
 #include "smoke/judge.h"
 
@@ -92,6 +93,7 @@ void smoke(const std::string& release, const Options& options, JsonObject& repor
     rules.push_back(read_rules(manifest.path(manifest.size(size).rules)));
     has_checkpoints |= !manifest.size(size).checkpoints.empty();
   }
+  PtxOnTrial ptx;
   std::optional<Model> model;
   Findings findings;
   auto check = [&](const Manifest& loaded) {
@@ -101,10 +103,8 @@ void smoke(const std::string& release, const Options& options, JsonObject& repor
                      manifest.uses_gpu ? "loading the model and compiling its PTX" : "loading the model");
       model.emplace(loaded, options.threads());
       require_memory(*model);
-      Gpu* gpu = model->device.gpu();
-      if (gpu) gpu->keeps_ptx = true;
+      if (Gpu* gpu = model->device.gpu()) gpu->ptx_on_trial = &ptx;
       model->load();
-      if (gpu && gpu->ptx_origin) report.Set("ptx", gpu->ptx_origin);
     }
     Deadline deadline = time_limit(report, run_seconds, "running the smoke samples");
     for (size_t size = 0; size < manifest.size_count(); ++size) {
@@ -125,6 +125,8 @@ void smoke(const std::string& release, const Options& options, JsonObject& repor
   }
   report.Set("max_abs_error", findings.max_abs_error);
   if (!findings.problems.empty()) refuse(manifest, findings, report);
+  ptx.keep();
+  if (ptx.origin) report.Set("ptx", ptx.origin);
   report.Set("allowance_used", findings.allowance_used);
   report.Set("mode", model->mode());
   if (is_simulated()) return;

@@ -11,6 +11,8 @@
 
 namespace jetship {
 
+struct PtxOnTrial;
+
 struct Launch {
   std::string kernel;
   CuHandle function = nullptr;
@@ -78,11 +80,9 @@ class Gpu {
   bool maps_inputs = false;          // Whether kernels read the input buffers in the host's memory.
   bool caches_pinned_memory = true;  // A Jetson's CPU does not, below sm_72.
   size_t allocated_bytes = 0;
-  std::string release_folder;  // The folder of the code that is loaded, if it is a release's.
-  std::string library;         // Its file in that folder.
-  bool keeps_ptx = false;      // Whether a load that has to compile PTX keeps the result there.
-  const char* ptx_origin =
-      nullptr;  // After a load of PTX: "kept" if the next need not compile, or "compiled".
+  std::string release_folder;          // The folder of the code that is loaded, if it is a release's.
+  std::string library;                 // Its file in that folder.
+  PtxOnTrial* ptx_on_trial = nullptr;  // If set, gets what a load has to compile.
   const std::map<std::string, std::string>* nodes_of_kernel = nullptr;
   std::function<void(const Launch&)> intercept;  // If set, gets launches instead of the driver.
 

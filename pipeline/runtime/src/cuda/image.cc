@@ -29,7 +29,7 @@ static std::string link_ptx(const std::string& ptx) {
 LoadedImage::LoadedImage(const std::string& image, Gpu& gpu) {
   if (!image.starts_with("\177ELF") && !gpu.release_folder.empty()) {
     if (load_compiled(image, gpu)) return;
-    gpu.ptx_origin = "compiled";
+    if (gpu.ptx_on_trial) gpu.ptx_on_trial->origin = "compiled";
   }
   constexpr int kErrorLog = 5, kErrorLogSize = 6;
   char log[2048] = {};
@@ -50,12 +50,16 @@ bool LoadedImage::load_compiled(const std::string& ptx, Gpu& gpu) {
   const char* setting = std::getenv("JETSHIP_KEPT_PTX");
   if (setting && std::strcmp(setting, "0") == 0) return false;
   KeptPtx kept(gpu.release_folder, gpu.library, ptx, gpu.device);
-  if (!gpu.ptx_origin) gpu.ptx_origin = "kept";
+  PtxOnTrial* trial = gpu.ptx_on_trial;
+  if (trial && !trial->origin) trial->origin = "kept";
   if (try_cubin(kept.read(gpu.release_folder))) return true;
-  if (!gpu.keeps_ptx || !kept.can_write()) return false;
+  if (!trial || !kept.can_write()) return false;
+  if (auto made = trial->cubins.find(gpu.library); made != trial->cubins.end()) {
+    return try_cubin(made->second.second);
+  }
   auto adopt = [&](const std::string& cubin) {
     if (!try_cubin(cubin)) return false;
-    if (!kept.write(cubin)) gpu.ptx_origin = "compiled";
+    trial->cubins.try_emplace(gpu.library, kept, cubin);
     return true;
   };
   for (const std::string& other : kept.other_releases()) {

@@ -7,7 +7,7 @@ namespace jetship {
 
 class LoadedImage {
  public:
-  // For PTX, it loads the release's kept cubin instead where it can, and keeps one if `gpu` asks for that.
+  // For PTX, it loads the release's kept cubin instead where it can, and makes one if `gpu` asks for that.
   LoadedImage(const std::string& image, Gpu& gpu);
   ~LoadedImage() { driver().cuModuleUnload(handle); }
   LoadedImage(const LoadedImage&) = delete;

@@ -102,4 +102,10 @@ bool KeptPtx::write(const std::string& cubin) const {
   return false;
 }
 
+void PtxOnTrial::keep() {
+  for (const auto& [library, cubin] : cubins) {
+    if (!cubin.first.write(cubin.second)) origin = "compiled";
+  }
+}
+
 }  // namespace jetship

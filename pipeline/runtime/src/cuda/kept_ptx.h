@@ -1,7 +1,9 @@
 // What the driver made of a release's PTX, kept in the release's folder so that no later load compiles it.
 #pragma once
 
+#include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace jetship {
@@ -22,6 +24,15 @@ class KeptPtx {
 
  private:
   std::string release_, file_, key_;
+};
+
+// The cubins that a smoke test's loads have made or borrowed. An application may load the release
+// meanwhile, so they reach its folder only once they have passed.
+struct PtxOnTrial {
+  std::map<std::string, std::pair<KeptPtx, std::string>> cubins;  // By library.
+  const char* origin = nullptr;  // After a load of PTX: "kept" if the next need not compile, or "compiled".
+
+  void keep();
 };
 
 }  // namespace jetship
