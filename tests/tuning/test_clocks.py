@@ -113,23 +113,36 @@ class Listener(Reporter):
         return done
 
 
-@pytest.mark.parametrize(("lowest", "pinned"), [(LOWEST, False), (HIGHEST, True)])
-def test_tune_warms_an_unpinned_gpu_before_every_timing(tmp_path, monkeypatch, lowest, pinned):
-    platform, listener = platform_of("standin"), Listener()
+def measure_thrice(tmp_path, monkeypatch, listener, variables):
+    platform = platform_of("standin")
     model = make_model([helper.make_node("Softmax", ["x"], ["y"])], {"x": [1, 64]}, {"y": [1, 64]})
     bundle = build_bundle(model, platform, tmp_path)
     (function,) = (each.name for each in bundle.manifest.compiled.functions if each.workload)
     arguments = (TensorSpec("in", "float32", (1, 64)), TensorSpec("out", "float32", (1, 64)))
     candidate = Built(0, function, {}, True, arguments, bundle.read("model.so"))
     runtime = build_runtime(choose_toolchain(platform, TOOLCHAIN), listener)
-    for name, value in (nano_with(tmp_path, lowest) | {"JETSHIP_SIMULATED": "0"}).items():
+    for name, value in (variables | {"JETSHIP_SIMULATED": "0"}).items():
         monkeypatch.setenv(name, value)
     jetson = Target(
         "gpu", replace(platform, gpu=replace(platform.gpu, tegra=True)), (), root=str(tmp_path / "root")
     )
     with open_rig(parse_host("local://"), jetson, runtime, listener) as rig:
         items = {function: Item(Choice(softmax(1, 64), "shared-rows"), 1, 0)}
-        outcomes = replace(rig, transport=listener).measure([candidate] * 3, {function: candidate}, items)
+        return replace(rig, transport=listener).measure([candidate] * 3, {function: candidate}, items)
+
+
+@pytest.mark.parametrize(
+    ("fault", "passes"), [("cuLinkComplete:SIGKILL", False), ("cuLinkComplete:999", True)]
+)
+def test_tune_times_ptx_as_smoke_links_it(tmp_path, monkeypatch, fault, passes):
+    outcomes = measure_thrice(tmp_path, monkeypatch, Listener(), environment_of("standin", fault=fault))
+    assert [outcome.reason == "" for outcome in outcomes] == [passes] * 3
+
+
+@pytest.mark.parametrize(("lowest", "pinned"), [(LOWEST, False), (HIGHEST, True)])
+def test_tune_warms_an_unpinned_gpu_before_every_timing(tmp_path, monkeypatch, lowest, pinned):
+    listener = Listener()
+    outcomes = measure_thrice(tmp_path, monkeypatch, listener, nano_with(tmp_path, lowest))
     assert [outcome.reason for outcome in outcomes] == [""] * 3
     assert ["sudo jetson_clocks" in warning for warning in listener.warnings] == [True] * (not pinned)
     warmed = [line["warm_up_ms"] > 0 for line in listener.lines if "microseconds" in line]

@@ -27,7 +27,7 @@ static std::string link_ptx(const std::string& ptx) {
 }
 
 LoadedImage::LoadedImage(const std::string& image, Gpu& gpu) {
-  if (!image.starts_with("\177ELF") && !gpu.release_folder.empty()) {
+  if (!image.starts_with("\177ELF")) {
     if (load_compiled(image, gpu)) return;
     if (gpu.ptx_on_trial) gpu.ptx_on_trial->origin = "compiled";
   }
@@ -49,6 +49,8 @@ bool LoadedImage::try_cubin(const std::string& cubin) {
 bool LoadedImage::load_compiled(const std::string& ptx, Gpu& gpu) {
   const char* setting = std::getenv("JETSHIP_KEPT_PTX");
   if (setting && std::strcmp(setting, "0") == 0) return false;
+  // A candidate of `tune` is timed as a release will run it: linking changes a kernel's registers.
+  if (gpu.release_folder.empty()) return try_cubin(link_ptx(ptx));
   KeptPtx kept(gpu.release_folder, gpu.library, ptx, gpu.device);
   PtxOnTrial* trial = gpu.ptx_on_trial;
   if (trial && !trial->origin) trial->origin = "kept";
