@@ -10,6 +10,7 @@ from pipeline.accuracy.judge import Answer, Judge, Tally
 from pipeline.config.types import Model
 from pipeline.delivery.live_model import LiveModel
 from pipeline.errors import RefusedError
+from pipeline.model.samples import Arrays
 from pipeline.model.sizes import load_sizes
 from pipeline.model.source import is_picture
 from pipeline.progress import Reporter
@@ -35,6 +36,8 @@ def compare(live: LiveModel, model: Model, files: Sequence[Path], reporter: Repo
             _require_same(live, "outputs", ", ".join(outputs), ", ".join(described))
             answers = live.run_each([dict(zip(inputs, example.inputs, strict=True)) for example, _ in lot])
             for (example, right), given in zip(lot, answers, strict=True):
+                if not head:
+                    _require_shapes(live, manifest.outputs, given, right)
                 tally.add(example, right.scores(given) if head else right.scores_of_outputs(given))
                 advance(len(example.files))
     if (now := LiveModel.find(live.transport, live.target, live.name, live.host).release) != live.release:
@@ -57,6 +60,12 @@ def _lots(judge: Judge, examples: Iterable[Example]) -> Iterator[list[tuple[Exam
 
 def _listed(sizes: Iterable[Iterable[TensorSpec]]) -> str:
     return "; ".join(", ".join(f"{x.name} {x.dtype}{list(x.shape)}" for x in specs) for specs in sizes)
+
+
+def _require_shapes(live: LiveModel, specs: Sequence[TensorSpec], given: Arrays, right: Answer) -> None:
+    for spec, array, shape in zip(specs, given, right.output_shapes, strict=True):
+        if -1 not in spec.shape:  # Otherwise it depends on the data.
+            _require_same(live, "outputs", f"{spec.name} {list(array.shape)}", f"{spec.name} {list(shape)}")
 
 
 def _require_same(live: LiveModel, what: str, deployed: str, described: str) -> None:

@@ -71,7 +71,12 @@ def in_precision(model: Model, platform: Platform, reporter: Reporter) -> InPrec
         return InPrecision(replace(model, precision="fp16"), (warning,))
     folder = _quantized_folder(sizes, model, reporter)
     remark = f"{model.name}: {(folder / _OUTCOME_FILE).read_text('utf-8')}"
-    return InPrecision(replace(model, quantized=str(folder / _MODEL_FILE)), (), (remark,))
+    weak = (
+        f"Smoke tests {model.name} on seeded inputs, which its int8 ranges may round or clip away. "
+        "Name a calibration file or two under `samples`, which ship with the release."
+    )
+    model = replace(model, quantized=str(folder / _MODEL_FILE))
+    return InPrecision(model, () if model.samples else (weak,), (remark,))
 
 
 def _fp16_if_it_holds(model: Model, platform: Platform, reporter: Reporter) -> InPrecision:

@@ -126,5 +126,7 @@ def test_bad_input_is_refused(project):
     assert failure("*.onnx") == failure("wide") == (2, "bad-samples")
     assert failure("pictures") == (2, "no-picture-input")
     assert failure("data [1]", "empty") == (4, "not-deployed")
+    project.retrain(build("(float[1,8] x) => (float[1,8] y)", "y = Relu(x)", {}))
+    assert failure("data [1]") == (4, "release-differs")
     project.retrain(dense_chain())
     assert failure("wide") == (4, "release-differs")

@@ -206,6 +206,11 @@ def test_a_gpu_without_int8_gets_fp16_and_is_told(arch, precision, quantize):
     assert any("runs in fp16" in each for each in result.warnings) == (precision == "fp16")
 
 
+def test_calibrating_with_no_samples_for_smoke_is_warned_of(quantize, tmp_path):
+    assert "`samples`" in quantize(dense_chain(), ROWS).warnings[0]
+    assert not quantize(dense_chain(), ROWS, samples=(f"{tmp_path}/data/*.npz",)).warnings
+
+
 def test_a_file_that_is_quantized_already_is_taken_as_it_is(quantize):
     proto = onnx.load(quantize(dense_chain(), ROWS).model.quantized)
     assert quantize(proto).model.quantized is None
