@@ -6,7 +6,9 @@ Needs nvcc, ncu, torch, torchvision, transformers, cuda-bindings, scikit-image, 
 import argparse
 import multiprocessing
 import os
+import shlex
 import shutil
+import subprocess
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -42,6 +44,7 @@ from pipeline.config.platforms import resolve_platform
 from pipeline.config.types import Model, Precision, Target
 from pipeline.progress import Reporter
 from pipeline.runtime.python import jetship
+from pipeline.toolchain.choose import choose_toolchain
 from pipeline.tuning.tune import tune
 
 TITLES = {"yolov8n": "YOLOv8n", "yolo11n": "YOLO11n", **models.TITLES}
@@ -80,7 +83,9 @@ class Case:
     @property
     def model(self) -> Model:
         path, samples = str(self.source / "model.onnx"), (str(self.source / "inputs.npz"),)
-        return Model(f"{self.name}-{self.precision}", path, samples=samples, precision=self.precision)
+        model = Model(f"{self.name}-{self.precision}", path, samples=samples, precision=self.precision)
+        # The race's own, since seeded weights magnify fp16's rounding past what smoke allows by default.
+        return replace(model, rtol=_RTOL[self.precision])
 
     @property
     def multiprocessors(self) -> int | None:
@@ -115,13 +120,22 @@ def main(argv: Sequence[str]) -> None:
             for name in names
             if name in options.models
         ]
+        if not cases:
+            parser.error("none of these sections has one of these models")
+        if any(case.section == "nano" for case in cases):  # So that a wrong toolkit costs no GPU time.
+            with _cuda_home(options.nano_cuda):
+                choose_toolchain(resolve_platform(**_NANO), options.toolchain).ensure(Reporter())
         rows = _measure(cases, keys | {"multiprocessors": gpu.multi_processor_count}, options)
     for section, (ceiling, found) in rows.items():
         share = SECTIONS[section].multiprocessors
         hardware = f"an {gpu.name}, with PyTorch {torch.__version__.split('+')[0]}"
         hardware = f"{share} multiprocessors of {hardware}" if share else hardware
-        command = f"{parser.prog} --toolchain {options.toolchain} --tune-minutes {options.tune_minutes:g}"
-        measured = results.Results(section, hardware, command, PEER, tuple(found), summary=ceiling)
+        command = [*parser.prog.split(), "--toolchain", options.toolchain]
+        command += ["--tune-minutes", f"{options.tune_minutes:g}"]
+        command += ["--models", *options.models] if set(options.models) != set(TITLES) else []
+        measured = results.Results(
+            section, hardware, shlex.join(command), PEER, tuple(found), summary=ceiling
+        )
         results.publish(measured, options.docs)
         print(hardware, results.table(measured), ceiling, sep="\n\n")
 
@@ -155,6 +169,7 @@ def _measure(
             list(
                 pool.map(partial(build_release, gpu=gpu, toolchain=options.toolchain, records=records), whole)
             )
+        list(pool.map(_link, [case for case in cases if case.section == "nano"]))
         ours = {}
         for case in cases:
             with slices.confined(case.multiprocessors, case.work):
@@ -191,11 +206,22 @@ def build_release(
     keys = gpu | {"multiprocessors": case.multiprocessors or gpu["multiprocessors"]}
     platform = resolve_platform(**_NANO if case.section == "nano" else keys)
     target = Target(case.section, platform, (case.model,), tuning_records=records)
-    with patch.dict(os.environ, {"CUDA_HOME": nano_cuda} if nano_cuda and case.section == "nano" else {}):
+    with _cuda_home(nano_cuda if case.section == "nano" else None):
         bundle = build(target, case.model, toolchain, Reporter()).bundle
     folder = case.release / "tuned" if records else case.release
     shutil.rmtree(folder, ignore_errors=True)
     bundle.unpack(folder)
+
+
+def _cuda_home(folder: str | None) -> Any:
+    return patch.dict(os.environ, {"CUDA_HOME": str(Path(folder).resolve())} if folder else {})
+
+
+def _link(case: Case) -> None:
+    """A deployed release runs the cubin that smoke links, whose registers are not those of a plain load."""
+    report = subprocess.run([case.release / "run", "smoke"], check=True, stdout=subprocess.PIPE).stdout
+    if msgspec.json.decode(report.splitlines()[-1]).get("ptx") != "kept":
+        raise RuntimeError(f"Smoke kept no compiled PTX in {case.release}.")
 
 
 def _ours(case: Case) -> list[Contender]:
@@ -216,8 +242,8 @@ def _race(case: Case, peers: list[Contender], ours: list[Contender], ceiling: fl
         row = race(TITLES[case.name], case.precision, contenders, expected, _RTOL[case.precision], 3, 0.08)
     flops = sum(function.flops * function.calls for function in manifest.compiled.functions)
     more = {"of the ceiling": f"{flops / (row.timings[UNTUNED].median_ms / 1000) / ceiling:.0%}"}
-    if case.section == "nano":
-        instructions, moved = counts(case.release)
+    if case.section == "nano" and (counted := counts(case.release)):
+        instructions, moved = counted
         more |= {"warp instructions": f"{instructions / 1e6:.1f} M", "moved": f"{moved / 1e6:.0f} MB"}
     print(row, more, flush=True)
     return replace(with_faster(row, peers), more=more)
