@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 _GOAL = 0.1
+_KEPT = "compiled-ptx*.bin"  # One for each size.
 
 
 def become_nobody() -> None:
@@ -54,7 +55,7 @@ def main() -> int:
         parser.error(f"{original} is not an unpacked release: it has no `run`")
     with tempfile.TemporaryDirectory() as scratch:
         release = Path(scratch, "release")
-        shutil.copytree(str(original), str(release), ignore=shutil.ignore_patterns("compiled-ptx.bin"))
+        shutil.copytree(str(original), str(release), ignore=shutil.ignore_patterns(_KEPT))
         subprocess.run(["chmod", "-R", "u+w,go=rX", scratch], check=True)
         first = run(release, "bench", "--runs", "50")
         began = time.monotonic()
@@ -63,7 +64,7 @@ def main() -> int:
         if origin != "kept":
             sys.exit("Smoke kept nothing: the release holds no PTX, is too old, or the driver cannot link.")
         second = run(release, "bench", "--runs", "50", as_nobody=is_root)
-        kept_bytes = (release / "compiled-ptx.bin").stat().st_size
+        kept_bytes = sum(file.stat().st_size for file in release.glob(_KEPT))
     if first["load_ms"] is None:
         sys.exit("The board is simulated, so there are no times.")
     who = "as nobody" if is_root else "as the same user, since only root can be another"
