@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 import onnx
+import tvm_ffi
 from tvm import relax, tirx
 from tvm.relax import _ffi_api as relax_api
 
@@ -17,6 +18,7 @@ from pipeline.compiler.emit import ONE_THREAD_ATTRIBUTE
 from pipeline.compiler.fitting import Slot, fit_kernels, open_slots
 from pipeline.compiler.importer import import_graph, nodes_by_variable
 from pipeline.compiler.kernel_nodes import choice_of, convert_kernel_node
+from pipeline.compiler.lowering import Launch
 from pipeline.compiler.schedules import schedules
 from pipeline.compiler.tvm_target import tvm_target
 from pipeline.hardware.launch import WARP
@@ -100,11 +102,24 @@ def _through_relax(
 
 def _describe(slot: Slot, function: Any, calls: int) -> Function:
     alone = ONE_THREAD_ATTRIBUTE in slot.schedule.function.attrs and any(map(_is_large, function.params))
+    alone = alone or any(_loops_alone(at, slot.lowered.device[at.kernel]) for at in slot.lowered.launches)
     described = Function(slot.name, tuple(slot.nodes), calls, failure=slot.failure, one_thread=alone)
     if (choice := choice_of(function)) is None:
         return described
     workload = choice.workload
     return replace(described, flops=workload.flops, workload=tuning_key(workload), tuned=slot.schedule.tuned)
+
+
+def _loops_alone(launch: Launch, kernel: Any) -> bool:
+    """An importer's own schedule, as of a scan or a scatter, may come to one thread at some shapes."""
+    return launch.grid == launch.block == (1, 1, 1) and _longest_nest(kernel.body) > WARP
+
+
+def _longest_nest(statement: Any) -> float:
+    loops: list[Any] = []
+    tvm_ffi.structural_walk(statement, [(tirx.For, loops.append)], order="post")
+    extents = (int(each.extent) if isinstance(each.extent, tirx.IntImm) else math.inf for each in loops)
+    return max((n * _longest_nest(each.body) for n, each in zip(extents, loops, strict=True)), default=1)
 
 
 def _is_large(parameter: Any) -> bool:

@@ -3,6 +3,7 @@
 import uuid
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import tvm
 from onnx import helper, save
@@ -93,6 +94,15 @@ class Listener(Reporter):
 
     def warn(self, message):
         self.warnings.append(message)
+
+
+@pytest.mark.parametrize(("shape", "reported"), [([4096], True), ([8], False), ([64, 64], False)])
+def test_a_long_scan_in_one_thread_is_reported(shape, reported, tmp_path):
+    node = helper.make_node("CumSum", ["x", "axis"], ["y"], name="/head/CumSum")
+    save(make_model([node], {"x": shape}, {"y": shape}, {"axis": np.array(0)}), tmp_path / "net.onnx")
+    model = Model("net", str(tmp_path / "net.onnx"))
+    steps.build(Target("nano", NANO, (model,)), model, TOOLCHAIN, listener := Listener())
+    assert ["/head/CumSum) runs in one thread" in each for each in listener.warnings] == [True] * reported
 
 
 def test_a_kernel_that_spills_is_reported_by_a_build_and_by_an_unchanged_one(tmp_path, monkeypatch):
