@@ -161,10 +161,12 @@ def _find_toolkit(gpu: Gpu) -> tuple[str, str]:
     root = Path(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or usual)
     if not root.is_dir():
         raise _unfit(f"There is no CUDA toolkit in {root}.", "Set CUDA_HOME to the toolkit's folder")
-    ptxas = find_cuda(root).ptxas
-    release = re.search(r"V((\d+)\.(\d+)\.\d+)", _output_of(str(ptxas), "--version"))
+    tools = find_cuda(root)
+    # NVRTC's version decides. A wheel's is not in its name, and our old layers have a later ptxas.
+    named = re.search(r"so\.((\d+)\.(\d+)\.\d+)$", tools.nvrtc.resolve().name)
+    release = named or re.search(r"V((\d+)\.(\d+)\.\d+)", _output_of(str(tools.ptxas), "--version"))
     if release is None:
-        raise _unfit(f"{ptxas} does not tell its version.", "Install the CUDA toolkit again")
+        raise _unfit(f"{tools.ptxas} does not tell its version.", "Install the CUDA toolkit again")
     if not can_target((int(release[2]), int(release[3])), gpu):
         raise _unfit(
             f"CUDA {release[1]} cannot build {gpu.arch} for a CUDA {dotted(gpu.cuda)} driver.",

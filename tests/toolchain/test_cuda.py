@@ -93,6 +93,13 @@ def test_a_source_error_is_one_line_and_the_rest_is_logged(compile_for):
     assert "second" in failure.value.log
 
 
+def test_system_takes_a_copy_of_the_layer_for_cuda_10(compile_for, monkeypatch):
+    """Its ptxas is a later toolkit's."""
+    monkeypatch.setenv("CUDA_HOME", str(install_layer(load_layer("cuda-10.2"), Reporter())))
+    nano = {"arch": "sm_53", "cuda": "10.2", "mtriple": "x86_64-linux-gnu"}
+    assert compile_for(nano, kind="system") == compile_for(nano)
+
+
 def test_system_takes_the_toolkit_of_cuda_home_if_it_fits(compile_for, monkeypatch):
     require_program("g++")
     monkeypatch.setenv("CUDA_HOME", str(install_layer(load_layer("cuda-13.0"), Reporter())))
