@@ -83,9 +83,7 @@ class Case:
     @property
     def model(self) -> Model:
         path, samples = str(self.source / "model.onnx"), (str(self.source / "inputs.npz"),)
-        model = Model(f"{self.name}-{self.precision}", path, samples=samples, precision=self.precision)
-        # The race's own, since seeded weights magnify fp16's rounding past what smoke allows by default.
-        return replace(model, rtol=_RTOL[self.precision])
+        return Model(f"{self.name}-{self.precision}", path, samples=samples, precision=self.precision)
 
     @property
     def multiprocessors(self) -> int | None:
@@ -169,7 +167,7 @@ def _measure(
             list(
                 pool.map(partial(build_release, gpu=gpu, toolchain=options.toolchain, records=records), whole)
             )
-        list(pool.map(_link, [case for case in cases if case.section == "nano"]))
+        verdicts = dict(zip(cases, pool.map(_smoke, cases), strict=True))
         ours = {}
         for case in cases:
             with slices.confined(case.multiprocessors, case.work):
@@ -184,7 +182,9 @@ def _measure(
                 rates = {"fp32": rates["fp32"], "fp16": rates["half_pairs"]}
             words = ", ".join(f"{rates[each] / 1e12:.3g} in {each}" for each in SECTIONS[section].cases)
             rows = [
-                _race(x, peers[x](), ours[x](), rates[x.precision]) for x in cases if x.section == section
+                _race(x, peers[x](), ours[x](), rates[x.precision], verdicts[x])
+                for x in cases
+                if x.section == section
             ]
             found[section] = f"The measured ceilings, in TFLOP/s: {words}.", rows
     return found
@@ -217,11 +217,12 @@ def _cuda_home(folder: str | None) -> Any:
     return patch.dict(os.environ, {"CUDA_HOME": str(Path(folder).resolve())} if folder else {})
 
 
-def _link(case: Case) -> None:
-    """A deployed release runs the cubin that smoke links, whose registers are not those of a plain load."""
-    report = subprocess.run([case.release / "run", "smoke"], check=True, stdout=subprocess.PIPE).stdout
-    if msgspec.json.decode(report.splitlines()[-1]).get("ptx") != "kept":
-        raise RuntimeError(f"Smoke kept no compiled PTX in {case.release}.")
+def _smoke(case: Case) -> str:
+    """Its verdict. Only after a pass does PTX run as on a device, from the cubin that smoke links."""
+    done = subprocess.run([case.release / "run", "smoke"], check=False, stdout=subprocess.PIPE)
+    report = msgspec.json.decode(done.stdout.splitlines()[-1])
+    verdict = report["error"]["code"] if done.returncode else "passed"
+    return verdict + ", plain PTX" * (case.section == "nano" and report.get("ptx") != "kept")
 
 
 def _ours(case: Case) -> list[Contender]:
@@ -231,7 +232,7 @@ def _ours(case: Case) -> list[Contender]:
     return [timed(name, release.repeat, partial(release.run, inputs)) for name, release in releases.items()]
 
 
-def _race(case: Case, peers: list[Contender], ours: list[Contender], ceiling: float) -> Row:
+def _race(case: Case, peers: list[Contender], ours: list[Contender], ceiling: float, smoke: str) -> Row:
     manifest = msgspec.json.decode((case.release / MANIFEST_FILE).read_bytes(), type=Manifest)
     expected = [np.load(case.release / file) for file in manifest.samples[0].expected]
     with ExitStack() as stack:
@@ -242,6 +243,7 @@ def _race(case: Case, peers: list[Contender], ours: list[Contender], ceiling: fl
         row = race(TITLES[case.name], case.precision, contenders, expected, _RTOL[case.precision], 3, 0.08)
     flops = sum(function.flops * function.calls for function in manifest.compiled.functions)
     more = {"of the ceiling": f"{flops / (row.timings[UNTUNED].median_ms / 1000) / ceiling:.0%}"}
+    more["smoke"] = smoke
     if case.section == "nano" and (counted := counts(case.release)):
         instructions, moved = counted
         more |= {"warp instructions": f"{instructions / 1e6:.1f} M", "moved": f"{moved / 1e6:.0f} MB"}
