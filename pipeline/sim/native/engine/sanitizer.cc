@@ -83,12 +83,13 @@ void sim_end_atomic() { sim::actor = sim::interrupted_actor; }
   void __tsan_write##bytes(void* address) { sim::Touch(address, bytes, true); }
 
 extern "C" {
-SIM_HOOKS(1)
-SIM_HOOKS(2) SIM_HOOKS(4) SIM_HOOKS(8) SIM_HOOKS(16)
+SIM_HOOKS(1);
+SIM_HOOKS(2);
+SIM_HOOKS(4);
+SIM_HOOKS(8);
+SIM_HOOKS(16);
 
-    void __tsan_read_range(void* address, size_t bytes) {
-  sim::Touch(address, bytes, false);
-}
+void __tsan_read_range(void* address, size_t bytes) { sim::Touch(address, bytes, false); }
 void __tsan_write_range(void* address, size_t bytes) { sim::Touch(address, bytes, true); }
 void __tsan_init() { sim::sanitizing = true; }
 }
