@@ -13,7 +13,7 @@ from tests.support import models
 from tests.support.cli import CHECKOUT
 from tests.support.parts import require_program
 
-UV = (sys.executable, "-m", "uv", "--quiet", "--native-tls")  # The system's certificates, as pip uses.
+UV = (sys.executable, "-m", "uv", "--quiet", "--system-certs")  # The system's certificates, as pip uses.
 
 
 def run(*command, cwd, status=0):

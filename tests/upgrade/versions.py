@@ -43,7 +43,7 @@ def install_released(commit, folder):
     archive = folder / "jetship.tar.gz"
     if subprocess.run([*git, "archive", "--prefix=jetship/", "-o", archive, commit]).returncode:
         missing(f"Commit {commit} (is this a shallow clone?)")
-    install = ("-m", "uv", "--quiet", "--native-tls", "pip", "install", "--python", sys.executable)
+    install = ("-m", "uv", "--quiet", "--system-certs", "pip", "install", "--python", sys.executable)
     TODAY.python(*install, "--no-deps", "--target", "site", archive, cwd=folder)
     return _checked(Version(folder / "site"))
 
