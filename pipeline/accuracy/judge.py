@@ -75,14 +75,14 @@ class Answer:
     def scores_of_outputs(self, outputs: Arrays) -> list[Score]:
         """Of a model's own outputs."""
         if self.head and self.head.classes:  # Otherwise the number of rows may depend on the data.
-            _require_shapes((outputs[n].shape, self.output_shapes[n]) for n in self.head.sources)
+            require_shapes((outputs[n].shape, self.output_shapes[n]) for n in self.head.sources)
         return self.scores(results(self.head, outputs) if self.head else outputs)
 
     def scores(self, given: Arrays) -> list[Score]:
         """For each place in the batch. Classes and detections are given as `postprocess` gives them."""
         right, batch = self.arrays, self.batch
         if self.head:
-            _require_shapes((ours.shape, x.shape) for ours, x in zip(given, right, strict=True))
+            require_shapes((ours.shape, x.shape) for ours, x in zip(given, right, strict=True))
         if self.head and self.measure == "detections":
             return measures.matched_detections(self.head, right, given)
         if self.head:
@@ -125,7 +125,8 @@ def _near_ties(head: Head, outputs: Arrays) -> list[bool]:
     return [bool(2 * second >= best) for best, second in scores.reshape(-1, 2)]
 
 
-def _require_shapes(pairs: Iterable[tuple[tuple[int, ...], tuple[int, ...]]]) -> None:
+def require_shapes(pairs: Iterable[tuple[tuple[int, ...], tuple[int, ...]]]) -> None:
+    """Each pair is the live release's shape, and the right one."""
     for given, right in pairs:
         if given != right:
             raise RefusedError(

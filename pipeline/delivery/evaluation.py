@@ -6,11 +6,11 @@ from glob import escape
 from pathlib import Path
 
 from pipeline.accuracy.examples import Example, read_examples
-from pipeline.accuracy.judge import Answer, Judge, Tally
+from pipeline.accuracy.judge import Answer, Judge, Tally, require_shapes
 from pipeline.config.types import Model
 from pipeline.delivery.live_model import LiveModel
 from pipeline.errors import RefusedError
-from pipeline.model.samples import Arrays
+from pipeline.model.samples import is_mask
 from pipeline.model.sizes import load_sizes
 from pipeline.model.source import is_picture
 from pipeline.progress import Reporter
@@ -28,6 +28,7 @@ def compare(live: LiveModel, model: Model, files: Sequence[Path], reporter: Repo
     deployed = _listed(size.inputs for size in manifest.sizes)
     _require_same(live, "inputs", deployed, _listed(size.loaded.release_inputs for size in sizes))
     inputs, outputs = ([spec.name for spec in specs] for specs in (manifest.inputs, manifest.outputs))
+    fixed = [n for n, spec in enumerate(manifest.outputs) if -1 not in spec.shape]  # Whatever the data.
     tally = Tally()
     with reporter.bar(f"Evaluate {model.name}", len(files)) as advance:
         for lot in _lots(Judge(loaded, model), read_examples(files, sizes)):
@@ -37,12 +38,18 @@ def compare(live: LiveModel, model: Model, files: Sequence[Path], reporter: Repo
             answers = live.run_each([dict(zip(inputs, example.inputs, strict=True)) for example, _ in lot])
             for (example, right), given in zip(lot, answers, strict=True):
                 if not head:
-                    _require_shapes(live, manifest.outputs, given, right)
+                    require_shapes((given[n].shape, right.output_shapes[n]) for n in fixed)
                 tally.add(example, right.scores(given) if head else right.scores_of_outputs(given))
                 advance(len(example.files))
     if (now := LiveModel.find(live.transport, live.target, live.name, live.host).release) != live.release:
         message = f"{now} took the place of {live.release} during the evaluation."
         raise RefusedError("release-differs", message, "Run it again.")
+    unmasked = [spec.name for spec in manifest.inputs if not is_mask(spec)]
+    if pictures and len(unmasked) > 1:
+        reporter.warn(
+            f"Pictures fill one of the inputs {', '.join(unmasked)}, and seeded noise the rest, which may "
+            "distort the agreement. Give .npz files that hold every input."
+        )
     return right.measure, tally
 
 
@@ -60,12 +67,6 @@ def _lots(judge: Judge, examples: Iterable[Example]) -> Iterator[list[tuple[Exam
 
 def _listed(sizes: Iterable[Iterable[TensorSpec]]) -> str:
     return "; ".join(", ".join(f"{x.name} {x.dtype}{list(x.shape)}" for x in specs) for specs in sizes)
-
-
-def _require_shapes(live: LiveModel, specs: Sequence[TensorSpec], given: Arrays, right: Answer) -> None:
-    for spec, array, shape in zip(specs, given, right.output_shapes, strict=True):
-        if -1 not in spec.shape:  # Otherwise it depends on the data.
-            _require_same(live, "outputs", f"{spec.name} {list(array.shape)}", f"{spec.name} {list(shape)}")
 
 
 def _require_same(live: LiveModel, what: str, deployed: str, described: str) -> None:

@@ -9,8 +9,6 @@ from pipeline.delivery.evaluation import compare
 from pipeline.delivery.live_model import LiveModel
 from pipeline.device.transport import Transport
 from pipeline.errors import SmokeError
-from pipeline.model.samples import is_mask
-from pipeline.model.source import is_picture
 from pipeline.progress import Reporter
 from pipeline.reports.report import Disagreement, EvaluateResult, Failure, Result
 
@@ -24,12 +22,6 @@ def evaluate(
     model = next(model for model in target.models if model.name == name)
     live = LiveModel.find(transport, target, name, host)
     measure, tally = compare(live, model, files, reporter)
-    inputs = [spec.name for spec in live.manifest().inputs if not is_mask(spec)]
-    if len(inputs) > 1 and any(map(is_picture, files)):
-        reporter.warn(
-            f"Pictures fill one of the inputs {', '.join(inputs)}, and seeded noise the rest, which may "
-            "distort the agreement. Give .npz files that hold every input."
-        )
     agreement, least = tally.agreement(model), model.min_agreement
     worst = tuple(Disagreement(str(file), share) for file, share in tally.worst(_WORST))
     result = EvaluateResult(
