@@ -10,10 +10,10 @@ import zipfile
 import pytest
 
 from tests.support import models
-from tests.support.cli import CHECKOUT
+from tests.support.cli import CHECKOUT, UV_MODULE
 from tests.support.parts import require_program
 
-UV = (sys.executable, "-m", "uv", "--quiet", "--system-certs")  # The system's certificates, as pip uses.
+UV = (sys.executable, *UV_MODULE)
 
 
 def run(*command, cwd, status=0):

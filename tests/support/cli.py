@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
+UV_MODULE = ("-m", "uv", "--quiet", "--system-certs")  # The system's certificates, as pip uses.
 
 
 def jetship(*args, cwd=CHECKOUT, env=None, input=None, timeout=1200):

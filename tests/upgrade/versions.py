@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.runtime.formats import NEWEST_FORMAT
-from tests.support.cli import CHECKOUT
+from tests.support.cli import CHECKOUT, UV_MODULE
 from tests.support.parts import missing, require_program
 
 RELEASED = ("cb217d8",)  # Add each release's commit, and remove none.
@@ -43,7 +43,7 @@ def install_released(commit, folder):
     archive = folder / "jetship.tar.gz"
     if subprocess.run([*git, "archive", "--prefix=jetship/", "-o", archive, commit]).returncode:
         missing(f"Commit {commit} (is this a shallow clone?)")
-    install = ("-m", "uv", "--quiet", "--system-certs", "pip", "install", "--python", sys.executable)
+    install = (*UV_MODULE, "pip", "install", "--python", sys.executable)
     TODAY.python(*install, "--no-deps", "--target", "site", archive, cwd=folder)
     return _checked(Version(folder / "site"))
 
