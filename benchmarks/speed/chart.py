@@ -14,7 +14,7 @@ _LONGEST = 2.25  # Longer bars are cut off, with a gap to show it.
 def chart(rows: Sequence[Row], peer: str) -> str:
     parts = [_text(12, 22, f"Time relative to {peer} (shorter is faster)", 'font-weight="bold"')]
     y = 40
-    for row in rows:
+    for row in (row for row in rows if peer in row.timings):
         parts.append(_text(12, y + 12, f"{row.model} {row.precision}", 'font-weight="bold"'))
         for name, timing in row.timings.items():
             parts += _bar(y, name, timing.median_ms / row.timings[peer].median_ms)

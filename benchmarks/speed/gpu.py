@@ -90,6 +90,11 @@ class Case:
         return SECTIONS[self.section].multiprocessors
 
     @property
+    def has_peers(self) -> bool:
+        """cuDNN's fp16 uses tensor cores, which a Nano lacks, in clusters that do not fit its slice."""
+        return (self.section, self.precision) != ("nano", "fp16")
+
+    @property
     def has_stock(self) -> bool:
         return (self.section, self.precision) == ("gpu", "fp32")
 
@@ -157,6 +162,7 @@ def _measure(
         peers = {
             x: stack.enter_context(started(gpu_peer.peers, x.source, x.precision, x.multiprocessors))
             for x in cases
+            if x.has_peers
         }
         for job in jobs:
             job.result()
@@ -182,7 +188,7 @@ def _measure(
                 rates = {"fp32": rates["fp32"], "fp16": rates["half_pairs"]}
             words = ", ".join(f"{rates[each] / 1e12:.3g} in {each}" for each in SECTIONS[section].cases)
             rows = [
-                _race(x, peers[x](), ours[x](), rates[x.precision], verdicts[x])
+                _race(x, peers[x]() if x.has_peers else [], ours[x](), rates[x.precision], verdicts[x])
                 for x in cases
                 if x.section == section
             ]
@@ -248,4 +254,4 @@ def _race(case: Case, peers: list[Contender], ours: list[Contender], ceiling: fl
         instructions, moved = counted
         more |= {"warp instructions": f"{instructions / 1e6:.1f} M", "moved": f"{moved / 1e6:.0f} MB"}
     print(row, more, flush=True)
-    return replace(with_faster(row, peers), more=more)
+    return replace(with_faster(row, peers) if peers else row, more=more)

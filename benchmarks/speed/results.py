@@ -45,7 +45,8 @@ def table(results: Results) -> str:
     for row in results.rows:
         times = {name: timing.median_ms for name, timing in row.timings.items()}
         cells = [_milliseconds(times[name]) if name in times else "" for name in names]
-        cells += [f"**{times[name] / times[results.peer]:.2f}**" if name in times else "" for name in ours]
+        peer = times.get(results.peer)
+        cells += [f"**{times[name] / peer:.2f}**" if peer and name in times else "" for name in ours]
         lines.append([f"{row.model} {row.precision}", *cells, *(row.more.get(x, "") for x in more)])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 

@@ -36,12 +36,13 @@ def test_publishing_replaces_its_own_block_only(tmp_path):
     page = tmp_path / "speed.md"
     page.write_text("before\n<!-- speed:cpu -->\nstale\n<!-- /speed:cpu -->\nafter\n")
     row = Row("a<b", "fp32", {"peer": Timing(8, 9, 5, 0), UNTUNED: Timing(6, 7, 5, 0)})
-    results = Results("cpu", "a machine", "a command", "peer", (row,))
+    alone = Row("alone", "fp16", {UNTUNED: Timing(3, 4, 5, 0)})
+    results = Results("cpu", "a machine", "a command", "peer", (row, alone))
 
     publish(results, tmp_path)
 
     text = page.read_text()
     assert text.startswith("before\n") and text.endswith("\nafter\n") and "stale" not in text
-    assert "| a<b fp32 | 8.00 | 6.00 | **0.75** |" in text
+    assert "| a<b fp32 | 8.00 | 6.00 | **0.75** |\n| alone fp16 |  | 3.00 |  |" in text
     assert load(tmp_path / "speed/cpu.json") == results
     assert {"a<b fp32", "0.75"} <= set(ElementTree.parse(tmp_path / "speed/cpu.svg").getroot().itertext())
