@@ -14,6 +14,7 @@ from pipeline.config.types import Target
 from pipeline.delivery.deploy import deploy_to
 from pipeline.device.local import LocalTransport
 from pipeline.progress import Reporter
+from tests.support import gpu_kit
 from tests.support.bundles import build_bundle
 from tests.support.models import make_model
 from tests.support.runner import Release, environment_of, platform_of
@@ -29,8 +30,8 @@ def bundle_of(folder, operator="Mul", weight=2):
     return build_bundle(model, platform_of("standin"), folder)
 
 
-def smoked(folder, operator, environment):
-    release = Release(bundle_of(folder, operator).unpack(folder / "release"), environment)
+def smoked(bundle, folder, environment):
+    release = Release(bundle.unpack(folder / "release"), environment)
     status, report = release.report("smoke")
     assert (status, report["ptx"]) == (0, "kept")
     return release
@@ -38,7 +39,8 @@ def smoked(folder, operator, environment):
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    return smoked(tmp_path_factory.mktemp("kept"), "Mul", environment_of("standin"))
+    folder = tmp_path_factory.mktemp("kept")
+    return smoked(bundle_of(folder), folder, environment_of("standin"))
 
 
 @pytest.fixture
@@ -63,8 +65,9 @@ def test_a_variable_passes_the_file_over(release):
 
 @pytest.mark.gpu
 def test_a_real_driver_loads_what_it_linked(tmp_path):
-    release = smoked(tmp_path, "Mul", {"CUDA_CACHE_DISABLE": "1"})
-    np.testing.assert_array_equal(release.infer({"x": X}, tmp_path, **NO_JIT)[0], X * (X + 2))
+    release = smoked(gpu_kit.bundle_of("frames-doubling", tmp_path), tmp_path, {"CUDA_CACHE_DISABLE": "1"})
+    x = np.arange(4096 * 64, dtype="float32").reshape(4096, 64)
+    np.testing.assert_array_equal(release.infer({"x": x}, tmp_path, **NO_JIT)[0], 2 * x + 1)
     (release.folder / KEPT).unlink()
     assert not loads_without_compiling(release)
 
@@ -76,7 +79,7 @@ def _pipe(file):
 
 def _of_another_model(file):
     (folder := file.parents[1] / "other").mkdir()
-    shutil.copyfile(smoked(folder, "Add", environment_of("standin")).folder / KEPT, file)
+    shutil.copyfile(smoked(bundle_of(folder, "Add"), folder, environment_of("standin")).folder / KEPT, file)
 
 
 DAMAGES = {
