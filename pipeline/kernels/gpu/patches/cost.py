@@ -13,6 +13,9 @@ _REGISTERS_PER_SM = 65536
 _THREADS_PER_SM = 1536
 _SCHEDULERS = 4
 _SHARED_BYTES_A_CYCLE = 128
+# Instructions for each of a lane's columns, whose scales it loads and merges. Fitted on pointwise layers:
+# with more taps the main loop dominates, and the term chose slower tilings.
+_INT8_COLUMN = 50
 
 
 class Weights(NamedTuple):
@@ -90,6 +93,8 @@ def cycles(plan: Plan, weights: Weights | None = None) -> float:
     results = tiling.height * tiling.width * layout.outputs * tiling.columns
     rows = tiling.worker_rows / (8 if layout.by_warps else 1)
     ends = plan.patch_rounds * w.setup + sums * w.finish + rows * w.row
+    if layout.core == Core.MMA8 and layout.window.taps == 1:
+        ends += sums / rows * _INT8_COLUMN
     read_cycles = 4 if layout.by_warps or plan.workers[1] % 2 else 2
     shared = (plan.steps * warps * reads * read_cycles + fetched / _SHARED_BYTES_A_CYCLE) * w.shared
     moving = fetched / w.l2_bytes + results * layout.result_bytes / w.stored_bytes
