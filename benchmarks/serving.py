@@ -3,6 +3,7 @@
 import argparse
 import gzip
 import json
+import os
 import subprocess
 import sys
 import tarfile
@@ -10,6 +11,10 @@ import tempfile
 from pathlib import Path
 
 from pipeline import api
+from pipeline.build import steps
+from pipeline.bundle.read import Bundle
+from pipeline.config.platforms import resolve_platform
+from pipeline.config.types import Model, Target
 from pipeline.progress import Reporter
 from pipeline.runtime.recipe import compiler_command, server_units
 from pipeline.sim.programs import layer
@@ -22,7 +27,13 @@ _WARM_UP = 3  # Deploys.
 
 
 def deploys(folder: Path, arguments: argparse.Namespace) -> bool:
-    storm = deploy_under_clients(folder, clients=64, deploys=20)
+    keys = {key: value for key in ("arch", "cuda") if (value := getattr(arguments, key))}
+    platform = resolve_platform(mtriple=f"{os.uname().machine}-linux-gnu", **keys)
+
+    def build(model: Model) -> Bundle:
+        return steps.build(Target("test", platform, (model,)), model, arguments.toolchain, Reporter()).bundle
+
+    storm = deploy_under_clients(folder, clients=64, deploys=20, build=build)
     answers = storm.answers
     print(f"{answers.total():,} requests: {answers['failed']} failed, {answers['wrong']} wrong")
     print("resident MB after each deploy:", *(f"{size / 1e6:.1f}" for size in storm.resident_bytes))
@@ -106,6 +117,9 @@ def main() -> int:
     parser.add_argument("trial", choices=trials)
     parser.add_argument("--requests", type=int, default=10_000, help="for malformed")
     parser.add_argument("--model", type=Path, help="an ONNX file, for size")
+    parser.add_argument("--arch", help="of this machine's GPU, for deploys; default: its CPU")
+    parser.add_argument("--cuda", help="that its driver reports, for deploys")
+    parser.add_argument("--toolchain", default="native", help="for deploys")
     arguments = parser.parse_args()
     if arguments.trial == "size" and not arguments.model:
         parser.error("size needs --model")

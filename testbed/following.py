@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from pipeline.progress import Reporter
 from testbed.models import build_for_cpu
 
 
-def gain_bundle(folder: Path, gain: int) -> Bundle:
+def gain_bundle(folder: Path, gain: int, build: Callable[[Model], Bundle] = build_for_cpu) -> Bundle:
     """y = gain * x, with the gain as its label. Gains share their kernels."""
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 256]) for name in "xy")
     weight = numpy_helper.from_array(gain * np.eye(256, dtype=np.float32), "w")
@@ -27,7 +28,7 @@ def gain_bundle(folder: Path, gain: int) -> Bundle:
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
     onnx.save(model, folder / "gain.onnx")
     (folder / "labels.txt").write_text(f"{gain}\n")
-    return build_for_cpu(Model("net", str(folder / "gain.onnx"), files=Files(str(folder), ("labels.txt",))))
+    return build(Model("net", str(folder / "gain.onnx"), files=Files(str(folder), ("labels.txt",))))
 
 
 def deploy_under_frames(folder: Path, frames: int, deploys: int) -> list[dict[str, int]]:
