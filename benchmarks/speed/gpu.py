@@ -91,7 +91,7 @@ class Case:
 
     @property
     def has_peers(self) -> bool:
-        """cuDNN's fp16 uses tensor cores, which a Nano lacks, in clusters that do not fit its slice."""
+        """Not the Nano's fp16: cuDNN would use tensor cores, in clusters that do not fit the slice."""
         return (self.section, self.precision) != ("nano", "fp16")
 
     @property
@@ -134,6 +134,7 @@ def main(argv: Sequence[str]) -> None:
         hardware = f"an {gpu.name}, with PyTorch {torch.__version__.split('+')[0]}"
         hardware = f"{share} multiprocessors of {hardware}" if share else hardware
         command = [*parser.prog.split(), "--toolchain", options.toolchain]
+        command += ["--nano-cuda", "CUDA_10_2"] if options.nano_cuda else []
         command += ["--tune-minutes", f"{options.tune_minutes:g}"]
         command += ["--models", *options.models] if set(options.models) != set(TITLES) else []
         measured = results.Results(
