@@ -15,7 +15,7 @@ from pipeline.bundle.read import Bundle
 from pipeline.toolchain.engine import connect_engine
 from testbed.ansible import run_playbook
 from testbed.containers import CODES, HEALTH_CHECK, ROOT, ContainerFleet, Fault, running_fleet
-from testbed.models import RESNET18, build_for_cpu, retrained
+from testbed.models import RESNET18, bundle_of, retrained
 
 BATCH = 10
 
@@ -78,7 +78,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="jetship-fleet.") as name:
         folder = Path(name)
-        old, new = (build_for_cpu(model, mcpu="native") for model in (RESNET18, retrained(RESNET18, folder)))
+        old, new = (bundle_of(model, mcpu="native") for model in (RESNET18, retrained(RESNET18, folder)))
         jobs = {"first install": old, "new last layer": new, "no change": new}
         with running_fleet(connect_engine(), folder / "fleet", arguments.hosts, disk_megabytes=256) as fleet:
             after_canary = list(fleet.containers)[1:]

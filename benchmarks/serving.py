@@ -11,10 +11,6 @@ import tempfile
 from pathlib import Path
 
 from pipeline import api
-from pipeline.build import steps
-from pipeline.bundle.read import Bundle
-from pipeline.config.platforms import resolve_platform
-from pipeline.config.types import Model, Target
 from pipeline.progress import Reporter
 from pipeline.runtime.recipe import compiler_command, server_units
 from pipeline.sim.programs import layer
@@ -27,13 +23,9 @@ _WARM_UP = 3  # Deploys.
 
 
 def deploys(folder: Path, arguments: argparse.Namespace) -> bool:
-    keys = {key: value for key in ("arch", "cuda") if (value := getattr(arguments, key))}
-    platform = resolve_platform(mtriple=f"{os.uname().machine}-linux-gnu", **keys)
-
-    def build(model: Model) -> Bundle:
-        return steps.build(Target("test", platform, (model,)), model, arguments.toolchain, Reporter()).bundle
-
-    storm = deploy_under_clients(folder, clients=64, deploys=20, build=build)
+    keys = {key: value for key in ("toolchain", "arch", "cuda") if (value := getattr(arguments, key))}
+    mtriple = f"{os.uname().machine}-linux-gnu"
+    storm = deploy_under_clients(folder, clients=64, deploys=20, mtriple=mtriple, **keys)
     answers = storm.answers
     print(f"{answers.total():,} requests: {answers['failed']} failed, {answers['wrong']} wrong")
     print("resident MB after each deploy:", *(f"{size / 1e6:.1f}" for size in storm.resident_bytes))

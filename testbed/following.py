@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -17,10 +16,10 @@ from pipeline.config.types import Files, Model, Target
 from pipeline.delivery.deploy import deploy_to
 from pipeline.device.local import LocalTransport
 from pipeline.progress import Reporter
-from testbed.models import build_for_cpu
+from testbed.models import bundle_of
 
 
-def gain_bundle(folder: Path, gain: int, build: Callable[[Model], Bundle] = build_for_cpu) -> Bundle:
+def gain_bundle(folder: Path, gain: int, **keys: str) -> Bundle:
     """y = gain * x, with the gain as its label. Gains share their kernels."""
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 256]) for name in "xy")
     weight = numpy_helper.from_array(gain * np.eye(256, dtype=np.float32), "w")
@@ -28,7 +27,8 @@ def gain_bundle(folder: Path, gain: int, build: Callable[[Model], Bundle] = buil
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
     onnx.save(model, folder / "gain.onnx")
     (folder / "labels.txt").write_text(f"{gain}\n")
-    return build(Model("net", str(folder / "gain.onnx"), files=Files(str(folder), ("labels.txt",))))
+    files = Files(str(folder), ("labels.txt",))
+    return bundle_of(Model("net", str(folder / "gain.onnx"), files=files), **keys)
 
 
 def deploy_under_frames(folder: Path, frames: int, deploys: int) -> list[dict[str, int]]:

@@ -1,4 +1,4 @@
-"""Real CPU releases of a chosen size."""
+"""Real releases of a chosen size."""
 
 from pathlib import Path
 
@@ -16,8 +16,9 @@ from pipeline.progress import Reporter
 RESNET18 = Model("net", "example://resnet18", {"input": (1, 3, 224, 224)})
 
 
-def build_for_cpu(model: Model, **platform: str) -> Bundle:
-    return build(Target("cpu", resolve_platform(**platform), (model,)), model, "native", Reporter()).bundle
+def bundle_of(model: Model, toolchain: str = "native", **platform: str) -> Bundle:
+    """With no keys, for a plain CPU."""
+    return build(Target("cpu", resolve_platform(**platform), (model,)), model, toolchain, Reporter()).bundle
 
 
 def retrained(model: Model, folder: Path) -> Model:
@@ -44,4 +45,4 @@ def dense_bundle(folder: Path, seed: int, *, layers: int = 2, width: int = 512) 
     graph = helper.make_graph(nodes, "dense", [first], [last], weights)
     path = folder / f"dense-{seed}-{layers}-{width}.onnx"
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), path)
-    return build_for_cpu(Model("net", str(path)))
+    return bundle_of(Model("net", str(path)))

@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -20,12 +20,11 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.bundle.read import Bundle
-from pipeline.config.types import Model, Target
+from pipeline.config.types import Target
 from pipeline.delivery.deploy import deploy_to
 from pipeline.device.local import LocalTransport
 from pipeline.progress import Reporter
 from testbed.following import gain_bundle
-from testbed.models import build_for_cpu
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 INFER = "/v2/models/net/infer"
@@ -95,11 +94,9 @@ class Storm:
     resident_bytes: list[int]  # After each deploy.
 
 
-def deploy_under_clients(
-    folder: Path, clients: int, deploys: int, build: Callable[[Model], Bundle] = build_for_cpu
-) -> Storm:
+def deploy_under_clients(folder: Path, clients: int, deploys: int, **keys: str) -> Storm:
     """Each deploy's health check waits for the server to take its release. Old releases are pruned."""
-    bundles = {gain: gain_bundle(folder, gain, build) for gain in (2, 3, 5)}
+    bundles = {gain: gain_bundle(folder, gain, **keys) for gain in (2, 3, 5)}
     gains, turns = {bundle.release: gain for gain, bundle in bundles.items()}, list(bundles.values())
     platform, root, done = turns[0].manifest.platform, str(folder / "device"), threading.Event()
 

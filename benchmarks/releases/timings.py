@@ -19,7 +19,7 @@ from pipeline.config.types import Model, Target
 from pipeline.delivery.deploy import deploy_to
 from pipeline.device.connect import connect
 from pipeline.sim.openssh import Server
-from testbed.models import RESNET18, build_for_cpu, dense_bundle, retrained
+from testbed.models import RESNET18, bundle_of, dense_bundle, retrained
 
 _ROUNDS = 5
 _MB = 10**6
@@ -93,7 +93,7 @@ class Timings:
 
     def no_change(self) -> str:
         self._wipe()
-        bundle = build_for_cpu(RESNET18)
+        bundle = bundle_of(RESNET18)
         self._deploy(RESNET18)
         ssh = shlex.join(["ssh", "-F", str(self._server.ssh_config)])
         rsync = [
@@ -134,7 +134,7 @@ class Timings:
         )
 
     def scale(self) -> str:
-        small = build_for_cpu(RESNET18)
+        small = bundle_of(RESNET18)
         large = dense_bundle(self._folder, 0, layers=round(10 * small.size / 2**24), width=2048)
 
         def first_deploy(bundle: Bundle) -> float:
